@@ -1,0 +1,77 @@
+"""Installs the peers apart, runs one measurement in a fresh process, and keeps the results."""
+
+import compileall
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import venv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+HERE = Path(__file__).parent
+PEERS = user_cache_path("playout-peers")
+REQUIREMENTS = {
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
+    "sb3": ["stable-baselines3==2.9.*", "sbx-rl==0.28.*", "torch==2.13.0", "gymnasium[box2d]"],
+}
+
+
+def peer_python(name: str) -> Path:
+    """The interpreter of a peer's own environment, which gets the same JAX as ours."""
+    folder = PEERS / name
+    python, stamp = folder / "bin" / "python", folder / "installed.json"
+    wanted = [*REQUIREMENTS[name], f"jax=={importlib.metadata.version('jax')}"]
+    if not stamp.exists() or json.loads(stamp.read_text()) != wanted:
+        venv.create(folder, with_pip=True, clear=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+        stamp.write_text(json.dumps(wanted))
+    return python
+
+
+def playout_command(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "playout", *map(str, arguments), "--json"]
+
+
+def compile_our_bytecode() -> None:
+    """pip does this for the peers; an editable install would pay for it in the first timing."""
+    compileall.compile_dir(HERE.parent / "src", quiet=1)
+
+
+def run(command: Sequence[object], cache: Path) -> dict[str, Any]:
+    """Runs a command whose last line of output is JSON, with `cache` as JAX's compilation cache."""
+    variables = {
+        **os.environ,
+        "JAX_COMPILATION_CACHE_DIR": str(cache),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+class Results:
+    """Measurements by name, kept in a file so that one library can be timed again alone."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows: dict[str, dict[str, Any]] = json.loads(path.read_text()) if path.exists() else {}
+
+    def record(self, work: str, library: str, seed: int, **measures: Any) -> None:
+        print(work, library, f"seed {seed}", measures, file=sys.stderr, flush=True)
+        self.rows.setdefault(f"{work}|{library}", {})[str(seed)] = measures
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(json.dumps(self.rows, indent=1))
+
+    def of(self, work: str, library: str, measure: str) -> list[Any]:
+        return [seed[measure] for seed in self.rows.get(f"{work}|{library}", {}).values()]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines) + "\n"

@@ -1,0 +1,188 @@
+"""The functions that users call. Each imports a framework only once it needs one."""
+
+import functools
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from playout import agents
+from playout.errors import PlayoutError, unknown
+from playout.runs.config import Config, Evaluation, Setup
+from playout.runs.folder import RunFolder
+from playout.runs.job import Job, Score
+from playout.runs.loop import drive
+from playout.runs.plan import Plan, Position
+from playout.runs.progress import Progress
+from playout.runs.settings import build, declared
+
+if TYPE_CHECKING:
+    from playout.control.policy import Policy
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder as `train` or `resume` left it. It can stand wherever a path can."""
+
+    path: Path
+    steps: int  # for each seed
+    seconds: float  # that this call took
+    steps_per_second: float  # without compilation and evaluation
+    score: Score | None  # a short evaluation; None if that was interrupted or too slow
+    reached: bool | None  # whether `until` was reached; None if it was not asked for
+
+    @functools.cached_property
+    def policy(self) -> "Policy":
+        return load(self)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        return RunFolder(self).rows()
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended training, and the run has been saved."""
+
+    def __init__(self, run: Run, signal_number: int) -> None:
+        super().__init__(
+            f"Stopped by {signal.Signals(signal_number).name} and saved at step {run.steps:,}. "
+            f"Go on with `playout resume {run.path}`."
+        )
+        self.run, self.signal_number = run, signal_number
+
+
+def train(
+    algorithm: str,
+    env: Any,
+    *,
+    steps: int | None = None,
+    minutes: float | None = None,
+    until: float | None = None,
+    out: Folder | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Trains `algorithm` on `env` until the first of `steps`, `minutes` and `until` is met.
+
+    `env` is a Gymnasium id, `file.py:Name`, `module:Name`, an instance, a class, a function that
+    makes one, or a vector environment. `settings` are `seed`, `seeds`, `engine`, `workers`,
+    `preset` and the algorithm's own, which `playout train ALGORITHM --help` lists.
+    """
+    began = time.monotonic()
+    known = [*declared(Plan), *declared(Setup), *declared(agents.agent_class(algorithm).Settings)]
+    for name in settings.keys() - known:
+        raise unknown("setting", name, known)
+    given = {name: value for name, value in settings.items() if value is not None}
+    setup = build(Setup, {name: given.pop(name, None) for name in declared(Setup)})
+    plan = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
+    if out is not None:
+        RunFolder(out).require_no_run()
+
+    from playout.agents import runs
+
+    with runs.new_job(algorithm, env, setup, plan, given) as (job, config):
+        name = f"{algorithm}-{config.environment.label}"
+        folder = RunFolder.numbered(name) if out is None else RunFolder(out)
+        with folder.created(config):
+            job.restore(0, None)
+            return _sit(job, folder, config, Position(), quiet, began)
+
+
+def resume(
+    run: Folder,
+    *,
+    steps: int | None = None,
+    minutes: float | None = None,
+    until: float | None = None,
+    env: Any = None,
+    trust: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Goes on from a run's last checkpoint. `steps` and `minutes` are new totals.
+
+    `env` is needed where the run was trained on an object, or its file has moved.
+    """
+    began, folder = time.monotonic(), RunFolder(run)
+    asked = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
+    folder.read_config()  # a folder that is no run must not gain a lock file
+    with folder.locked():
+        config = folder.read_config()
+        at, arrays = folder.load() if folder.checkpoint_file.exists() else (Position(), None)
+        plan = config.plan.extended(asked, at)
+        if plan.until != config.plan.until:
+            at.reached, at.evaluate_at = False, at.step
+        config.plan = plan
+        env = config.environment.loadable(trust) if env is None else env
+
+        from playout.agents import runs
+
+        with runs.resumed_job(folder, config, env) as job:
+            job.restore(at.step, arrays)
+            folder.write_config(config)
+            return _sit(job, folder, config, at, quiet, began)
+
+
+def load(run: Folder, *, seed: int | None = None, trust: bool = False) -> "Policy":
+    """A run's policy: that of `seed`, or of the first seed.
+
+    A standard policy needs none of the user's code, and so no `trust`.
+    """
+    from playout.agents import runs
+
+    folder = RunFolder(run)
+    config = folder.read_config()
+    seeds = config.setup.all_seeds
+    if seed is not None and seed not in seeds:
+        raise PlayoutError(f"{folder.path} has seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
+    return runs.policies(folder, config)[0 if seed is None else seeds.index(seed)]
+
+
+def evaluate(
+    policy: "Policy | Folder",
+    env: Any = None,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    sample: bool = False,
+    max_steps: int | None = None,
+    trust: bool = False,
+) -> Score:
+    """The mean return of a policy, or of all of a run's seeds, with its 95% interval.
+
+    A run is scored on its own environment unless `env` is given.
+    """
+    from playout.agents import runs
+
+    how = build(
+        Evaluation, {"episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
+    )
+    if isinstance(policy, str | os.PathLike):
+        folder = RunFolder(policy)
+        config = folder.read_config()
+        env = config.environment.loadable(trust) if env is None else env
+        return runs.score(runs.policies(folder, config), env, how)
+    if env is None or not isinstance(policy, runs.Policy):
+        raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
+    return runs.score([policy], env, how)
+
+
+def _sit(
+    job: Job, folder: RunFolder, config: Config, at: Position, quiet: bool, began: float
+) -> Run:
+    """One sitting of a run: from `at` until it is finished or interrupted."""
+    folder.rewind_log(at)
+    title = f"{config.algorithm} on {config.environment.label} -> {folder.path}"
+    progress = Progress(title, config.plan, at, [] if quiet else folder.rows(), quiet)
+    score, caught = drive(job, folder, config.plan, at, progress)
+    reached = None if config.plan.until is None else at.reached
+    run = Run(folder.path, at.step, time.monotonic() - began, at.steps_per_second, score, reached)
+    if caught:
+        raise Interrupted(run, caught)
+    return run

@@ -1,0 +1,76 @@
+"""What the commands share: flags made from settings, and the form of a result."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from playout.errors import PlayoutError, unknown
+from playout.runs.settings import declared, kind_of
+
+
+class Result(NamedTuple):
+    text: str
+    data: dict[str, Any]  # for --json
+    status: int = 0
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{**options, "allow_abbrev": False})
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e3 is one too
+        self.settings: list[str] = []
+
+    def error(self, message: str) -> NoReturn:
+        raise PlayoutError(f"{message}. See `{self.prog} --help`.")
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        """The result's `settings` holds those that were given."""
+        for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
+            if flag not in self._option_string_actions:
+                hint = f"See `{self.prog} --help`."
+                raise unknown("setting", flag, self._option_string_actions, hint)
+        args = self.parse_args(words)
+        args.settings = {k: v for k in self.settings if (v := getattr(args, k)) is not None}
+        return args
+
+    def add_settings(self, cls: Any, title: str) -> None:
+        group = self.add_argument_group(title)
+        for name, field in declared(cls).items():
+            kind, flag, default = kind_of(field), name.replace("_", "-"), field.default
+            shown = " ".join(map(str, default)) if kind is tuple else default
+            text = field.metadata["help"] + ("" if default is None else f" ({shown})".lower())
+            options: dict[str, Any] = {"type": number, "metavar": "N"}
+            if kind is tuple:
+                options["nargs"] = "*"
+            elif kind is str:
+                options = {"metavar": "|".join(field.metadata["choices"])}
+            elif kind is bool:
+                options = {"type": truth, "nargs": "?", "const": True, "metavar": "true|false"}
+                group.add_argument(
+                    f"--no-{flag}",
+                    dest=name,
+                    action="store_const",
+                    const=False,
+                    help=argparse.SUPPRESS,
+                )
+            group.add_argument(f"--{flag}", help=text.replace("%", "%%"), **options)
+            self.settings.append(name)
+
+    def add_run(self) -> None:
+        self.add_argument("run", metavar="RUN", help="a run folder")
+        self.add_argument("--env", help="an id or file.py:Name, instead of the run's own")
+        self.add_argument(
+            "--trust", action="store_true", help="let someone else's run load its code"
+        )
+
+
+def number(text: str) -> float:
+    """Also 1e6 and 100_000; a setting's own check decides whether it must be whole."""
+    return int(text) if re.fullmatch(r"-?[\d_]+", text) else float(text)
+
+
+def truth(text: str) -> bool:
+    if text.lower() not in ("true", "false", "yes", "no", "1", "0"):
+        raise ValueError(text)
+    return text.lower() in ("true", "yes", "1")

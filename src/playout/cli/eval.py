@@ -1,0 +1,17 @@
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from playout import api
+from playout.cli.arguments import Parser, Result
+from playout.runs.config import Evaluation
+
+
+def add_arguments(parser: Parser, words: Sequence[str]) -> None:
+    parser.add_run()
+    parser.add_settings(Evaluation, "the episodes")
+
+
+def main(args: Namespace) -> Result:
+    score = api.evaluate(args.run, args.env, trust=args.trust, **args.settings)
+    return Result(f"Return: {score}", asdict(score))

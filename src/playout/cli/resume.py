@@ -1,0 +1,18 @@
+from argparse import Namespace
+from collections.abc import Sequence
+
+from playout import api
+from playout.cli.arguments import Parser, Result
+from playout.cli.train import summary
+from playout.runs.plan import Plan
+
+
+def add_arguments(parser: Parser, words: Sequence[str]) -> None:
+    parser.add_run()
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.add_settings(Plan, "when to stop (new totals for the whole run)")
+
+
+def main(args: Namespace) -> Result:
+    options = {"env": args.env, "trust": args.trust, "quiet": args.quiet, **args.settings}
+    return summary(lambda: api.resume(args.run, **options))

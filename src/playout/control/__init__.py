@@ -1,0 +1,1 @@
+"""What control algorithms share: collectors, networks, distributions and evaluation."""

@@ -1,0 +1,104 @@
+"""Where and how JAX code runs: the compilation cache, compiler options and the device grid."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from platformdirs import user_cache_path
+
+from playout.envs.workers import cores
+
+ENVS = "envs"  # the axis along which devices share a seed's environments
+SHARED = PartitionSpec()
+PER_ENV = PartitionSpec(None, ENVS)  # [seeds, envs, ...]
+PER_STEP = PartitionSpec(None, None, ENVS)  # [seeds, time, envs, ...]
+
+CACHE_BYTES = 2**30
+MAX_CPU_DEVICES = 8
+# A device's part of a minibatch must outweigh the cost of averaging gradients.
+MIN_ROWS_ON_CPU, MIN_ROWS_ON_ACCELERATOR = 512, 8192
+CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # By default XLA aborts the process if one device waits 40 s for another, as after Ctrl-Z.
+    "xla_cpu_collective_call_terminate_timeout_seconds": 2**30,
+}
+
+
+@functools.cache
+def configure() -> None:
+    """Turns on the compilation cache and a CPU device per core, unless the user has chosen."""
+    if jax.config.jax_compilation_cache_dir is None:
+        with contextlib.suppress(OSError):  # a read-only home only costs compilation time
+            folder = user_cache_path("playout", ensure_exists=True) / "jax"
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Handing a policy's small call to another thread takes longer than the call does.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+    if not chosen:
+        with contextlib.suppress(RuntimeError):  # JAX has started already, with one device
+            jax.config.update("jax_num_cpu_devices", min(cores(), MAX_CPU_DEVICES))
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    return jax.jit(function, compiler_options=CPU_OPTIONS if on_cpu() else None)
+
+
+def average(tree: Any) -> Any:
+    """The mean over the devices that share one seed's environments."""
+    return jax.lax.pmean(tree, ENVS)
+
+
+def over_seeds(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Maps a function over the first axis of its arguments; one seed needs no batching."""
+
+    def mapped(*arguments: Any) -> Any:
+        if jax.tree.leaves(arguments)[0].shape[0] > 1:
+            return jax.vmap(function)(*arguments)
+        result = function(*jax.tree.map(lambda x: x.squeeze(0), arguments))
+        return jax.tree.map(lambda x: jax.lax.expand_dims(x, [0]), result)
+
+    return mapped
+
+
+class Grid:
+    """The devices that train together. Each holds all weights and a share of the environments."""
+
+    def __init__(self, size: int = 1) -> None:
+        self.size, self.mesh = size, Mesh(np.array(jax.devices()[:size]), (ENVS,))
+
+    @classmethod
+    def choose(cls, envs: int, batch_size: int, before: int | None) -> "Grid":
+        """Keeps the size from `before` where it can, since the last bits of results depend on it."""
+        if before and before <= jax.device_count():
+            return cls(before)
+        if on_cpu():
+            useful = max(batch_size // MIN_ROWS_ON_CPU, 2)  # a core each for actor and critic
+        else:
+            useful = max(batch_size // MIN_ROWS_ON_ACCELERATOR, 1)
+        sizes = range(1, min(useful, jax.device_count()) + 1)
+        return cls(max(size for size in sizes if envs % size == batch_size % size == 0))
+
+    def spread(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+        """Compiles `function` to run on each device's block of its arguments.
+
+        Wait for each result before the next call: on a CPU, queued calls deadlock.
+        """
+        return jit(
+            jax.shard_map(
+                function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
+            )
+        )
+
+    def put(self, tree: Any, layout: PartitionSpec) -> Any:
+        return jax.device_put(tree, NamedSharding(self.mesh, layout))

@@ -1,0 +1,95 @@
+"""From an agent's raw actions to the environment's, and from its masks to flat ones."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from playout.envs.parts import Part, Path, checked_parts
+from playout.errors import PlayoutError
+
+UNBOUNDED = 1e15  # a bound beyond this, such as finfo.max, only stands in for infinity
+
+
+class Actions:
+    """A raw action is float32 [choices + controls]: the index of each discrete choice, then each
+    continuous control on a scale where -1 and 1 are its bounds.
+    """
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.parts = sorted(checked_parts(space, "action"), key=lambda part: not part.discrete)
+        self.counts = tuple(int(n) for part in self.parts if part.discrete for n in part.counts)
+        self.controls = sum(part.size for part in self.parts if not part.discrete)
+        self.size = len(self.counts) + self.controls
+        ends = np.cumsum([part.size for part in self.parts]).tolist()
+        self._decoders = {
+            part.path: _decoder(part, slice(end - part.size, end))
+            for part, end in zip(self.parts, ends, strict=True)
+        }
+
+    def decode(self, raw: Any) -> Any:
+        """For a NumPy or JAX array with any leading axes, which every part of the result keeps."""
+        return _nest(self.space, lambda path: self._decoders[path](raw))
+
+    def decode_each(self, raw: np.ndarray) -> list[Any]:
+        """[N, size] -> N actions, each ready for one environment's `step`."""
+        columns = {path: decode(raw) for path, decode in self._decoders.items()}
+        rows = {
+            part.path: column.tolist() if part.discrete and not part.shape else list(column)
+            for part, column in zip(self.parts, columns.values(), strict=True)
+        }
+        if () in rows:
+            return rows[()]
+        return [_nest(self.space, lambda path, i=i: rows[path][i]) for i in range(len(raw))]
+
+    def flat_mask(self, mask: Any, xp: Any = np) -> Any:
+        """One flag per option of each choice, from that or from one mask per choice."""
+        if isinstance(mask, Mapping):
+            mask = [mask[key] for key in sorted(mask, key=str) if mask[key] is not None]
+        if isinstance(mask, list | tuple) and len(mask) and np.ndim(mask[0]):
+            mask = xp.concatenate([xp.ravel(xp.asarray(one)) for one in mask])
+        flat = xp.ravel(xp.asarray(mask))
+        if flat.size != sum(self.counts) or flat.dtype == object:
+            raise PlayoutError(
+                f"the action mask has shape {xp.shape(xp.asarray(mask))}, but the action space "
+                f"has {sum(self.counts)} discrete options"
+            )
+        return flat != 0
+
+    def split_mask(self, mask: Any) -> list[Any]:
+        """[..., options] -> one [..., count] for each choice."""
+        ends = np.cumsum(self.counts).tolist()
+        return [mask[..., end - n : end] for n, end in zip(self.counts, ends, strict=True)]
+
+
+def _decoder(part: Part, columns: slice) -> Callable[[Any], Any]:
+    def own(raw: Any) -> Any:
+        return raw[..., columns].reshape(raw.shape[:-1] + part.shape)
+
+    def typed(value: Any) -> Any:
+        dtype = part.space.dtype
+        if not isinstance(value, np.ndarray | np.generic) and dtype.itemsize == 8:
+            dtype = f"{dtype.kind}4"  # JAX works in 32 bits
+        return value.astype(dtype)
+
+    if part.discrete:
+        return lambda raw: typed(own(raw).astype(np.int32) + part.start)
+
+    low, high = part.space.low, part.space.high
+    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
+    below, above = (np.where(bounded, b, u).astype(float) for b, u in ((low, -1), (high, 1)))
+    # With one bound only, the policy starts at the allowed point that is nearest to zero.
+    centre, reach = np.clip((above + below) / 2, low, high), (above - below) / 2
+    if part.space.dtype.kind == "f":
+        return lambda raw: typed((own(raw) * reach + centre).clip(low, high))
+    return lambda raw: typed((own(raw) * reach + centre).round().clip(1.0 * low, 1.0 * high))
+
+
+def _nest(space: Any, leaf: Callable[..., Any], path: Path = ()) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(space[key], leaf, (*path, key)) for key in space}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(inner, leaf, (*path, i)) for i, inner in enumerate(space))
+    return leaf(path)

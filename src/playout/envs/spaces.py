@@ -1,0 +1,92 @@
+"""What an agent knows of an environment, and how a run folder records it."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from playout.envs.actions import Actions
+from playout.envs.parts import MAX_WIDTH, Part, checked_parts
+from playout.errors import PlayoutError
+
+
+class Spaces:
+    def __init__(self, observation_space: Any, action_space: Any, masked: bool = False) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.observations = checked_parts(observation_space, "observation")
+        self.actions = Actions(action_space)
+        self.masked = masked and bool(self.actions.counts)
+        self.mask_size = sum(self.actions.counts) if self.masked else 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spaces, (self.observation_space, self.action_space, self.masked)
+
+    def to_json(self) -> dict[str, Any]:
+        observation, action = _to_json(self.observation_space), _to_json(self.action_space)
+        return {"observation": observation, "action": action, "masked": self.masked}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Spaces":
+        return cls(_from_json(saved["observation"]), _from_json(saved["action"]), saved["masked"])
+
+    def require_match(self, env: "Spaces") -> None:
+        """Refuses an environment that a policy for these spaces would misread or misdrive."""
+
+        def layout(parts: list[Part]) -> list[Any]:  # an observation's bounds are never used
+            return [(p.path, p.shape, p.discrete and p.space) for p in parts]
+
+        def scale(parts: list[Part]) -> list[Any]:
+            return [(p.path, {**_to_json(p.space), "dtype": None}) for p in parts]
+
+        if layout(self.observations) != layout(env.observations):
+            kind, ours, theirs = "observation", self.observation_space, env.observation_space
+        elif scale(self.actions.parts) != scale(env.actions.parts):
+            kind, ours, theirs = "action", self.action_space, env.action_space
+        else:
+            return
+        raise PlayoutError(
+            f"The policy was trained for the {kind} space {ours}, but this environment has {theirs}."
+        )
+
+
+def _to_json(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "items": [[key, _to_json(space[key])] for key in space]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "items": [_to_json(inner) for inner in space]}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    common = {"dtype": space.dtype.name}
+    if isinstance(space, spaces.MultiDiscrete):
+        fields = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", **fields, **common}
+    low, high = _bound_to_json(space.low), _bound_to_json(space.high)
+    return {"type": "Box", "shape": list(space.shape), "low": low, "high": high, **common}
+
+
+def _bound_to_json(bound: np.ndarray) -> list[Any]:
+    """Flat, a single value where all are equal, and infinity as text, which JSON lacks."""
+    values = bound.ravel()[: 1 if np.all(bound == bound.ravel()[:1]) else None].tolist()
+    return [value if math.isfinite(value) else str(value) for value in values]
+
+
+def _from_json(saved: dict[str, Any]) -> Any:
+    match saved["type"]:
+        case "Dict":
+            return spaces.Dict([(key, _from_json(inner)) for key, inner in saved["items"]])
+        case "Tuple":
+            return spaces.Tuple(_from_json(inner) for inner in saved["items"])
+        case "MultiBinary":
+            return spaces.MultiBinary(saved["n"])
+        case "Discrete":
+            return spaces.Discrete(saved["n"], start=saved["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(saved["nvec"], saved["dtype"], start=saved["start"])
+    shape, dtype = saved["shape"], saved["dtype"]
+    if math.prod(shape) > MAX_WIDTH:
+        raise ValueError(f"a space of shape {shape} is too large")
+    low, high = (np.resize(np.array(saved[end], dtype), shape) for end in ("low", "high"))
+    return spaces.Box(low, high, dtype=dtype)

@@ -1,0 +1,243 @@
+"""Spreads slow environments over worker processes.
+
+Workers are plain subprocesses, never forked from JAX and never importing the user's `__main__`.
+They get their recipe through cloudpickle, over a private socket; nothing pickled is ever stored.
+"""
+
+import contextlib
+import importlib.util
+import itertools
+import json
+import math
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import ModuleSpec
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import numpy as np
+
+from playout.envs.host import Copies, EnvFault
+from playout.envs.spaces import Spaces
+from playout.errors import PlayoutError, describe
+
+PROBE_SECONDS, PROBE_STEPS = 0.02, 200
+START_SECONDS = 0.4  # to launch a worker
+EXCHANGE_SECONDS = 20e-6  # for one message to a worker and one back
+CLOSE_SECONDS = 2.0
+MAX_WORKERS = 16
+SPIN_SECONDS = 500e-6  # waking a sleeping process costs as much as many cheap steps
+RESET, STEP, RECORDS, FAULT = b"R", b"S", b"O", b"F"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers_worth_starting(scratch: Copies, count: int, steps: float) -> int:
+    """Times a copy. One that waits rather than computes can use more workers than cores."""
+    seconds, waits = _time_a_step(scratch)
+    shares = min(count, MAX_WORKERS, count if waits else cores())
+    saved = seconds * (count - math.ceil(count / shares)) - EXCHANGE_SECONDS * (shares - 1)
+    return shares - 1 if os.name == "posix" and saved * steps / count > START_SECONDS else 0
+
+
+def _time_a_step(scratch: Copies) -> tuple[float, bool]:
+    env, actions = scratch.envs[0], scratch.spaces.actions
+    raw, walls, computing = np.zeros((1, actions.size), np.float32), [], []
+    deadline, fresh = time.perf_counter() + PROBE_SECONDS, True
+    with contextlib.suppress(Exception):  # training meets the same fault, and can say when
+        while len(walls) < 3 or (len(walls) < PROBE_STEPS and time.perf_counter() < deadline):
+            if fresh:
+                mask = scratch.reset(0)["mask"][0]
+                for i, options in enumerate(actions.split_mask(mask) if mask.size else []):
+                    raw[0, i] = options.argmax()
+            action = actions.decode_each(raw)[0]
+            computed, began = time.thread_time(), time.perf_counter()
+            _, _, terminated, truncated, _ = env.step(action)
+            walls.append(time.perf_counter() - began)
+            computing.append(time.thread_time() - computed)
+            fresh = terminated or truncated or scratch.spaces.masked
+    seconds = float(np.median(walls or [0]))
+    return seconds, bool(np.median(computing or [0]) < seconds / 2)
+
+
+@contextlib.contextmanager
+def launched(
+    make: Callable[[], Any], spaces: Spaces, shares: Sequence[int]
+) -> Iterator[list["Worker"]]:
+    """Workers start while the block runs, and have built their shares by the time it is left."""
+    spin = SPIN_SECONDS if len(shares) < cores() else 0.0
+    workers = [Worker(share, spin) for share in shares]
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(_dismiss, workers)
+        yield workers
+        try:
+            for worker in workers:
+                worker.send(json.dumps(_module_files()).encode())
+                worker.send(cloudpickle.dumps((make, spaces, _registered())))
+            for worker in workers:
+                worker.receive(0)
+        except Exception as error:
+            raise PlayoutError(
+                f"Cannot build the environment in a worker process; use workers=0. {error}"
+            ) from error
+        on_failure.pop_all()
+
+
+def _dismiss(workers: Sequence["Worker"]) -> None:
+    for worker in workers:
+        worker.connection.close()
+    for worker in workers:
+        worker.join()
+
+
+class Pool:
+    """This process steps the first share of the copies while each worker steps another."""
+
+    def __init__(self, local: Copies, workers: Sequence["Worker"]) -> None:
+        self.local, self.spaces, self.source_line = local, local.spaces, local.source_line
+        edges = np.cumsum([local.count, *(worker.count for worker in workers)]).tolist()
+        self.workers, self.count = workers, edges[-1]
+        self.rows = list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+    def reset(self, seed: int) -> np.ndarray:
+        for worker, rows in zip(self.workers, self.rows, strict=True):
+            worker.send(RESET + b"%d" % (seed + rows.start))
+        return self._gathered(self.local.reset(seed))
+
+    def step(self, actions: np.ndarray) -> np.ndarray:
+        for worker, rows in zip(self.workers, self.rows, strict=True):
+            worker.send(STEP + actions[rows].tobytes())
+        return self._gathered(self.local.step(actions[: self.local.count]))
+
+    def close(self) -> None:
+        _dismiss(self.workers)
+        self.local.close()
+
+    def _gathered(self, local: np.ndarray) -> np.ndarray:
+        replies = [
+            worker.receive(rows.start) for worker, rows in zip(self.workers, self.rows, strict=True)
+        ]
+        return np.frombuffer(b"".join([local.tobytes(), *replies]), local.dtype)
+
+
+class Worker:
+    def __init__(self, count: int, spin: float) -> None:
+        self.count, self.spin = count, spin
+        ours, theirs = socket.socketpair()
+        setup = json.dumps([theirs.fileno(), count, spin])
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, setup],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the trainer, which saves first
+            )
+        self.connection = Connection(ours.detach())
+
+    def send(self, message: bytes) -> None:
+        with contextlib.suppress(OSError):  # `receive` reports a dead worker
+            self.connection.send_bytes(message)
+
+    def receive(self, first_copy: int) -> bytes:
+        try:
+            message = _receive(self.connection, self.spin)
+        except (EOFError, OSError):
+            self.join()
+            raise EnvFault(
+                f"an environment's worker process died (exit status {self.process.returncode}). "
+                "To see why, keep the environments in this process with workers=0."
+            ) from None
+        if message.startswith(FAULT):
+            text, copy, resetting = json.loads(message[1:])
+            raise EnvFault(text, first_copy + copy, resetting)
+        return message[1:]
+
+    def join(self) -> None:
+        try:
+            self.process.wait(CLOSE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+def _receive(connection: Connection, spin: float) -> bytes:
+    poll, deadline = select.poll(), time.perf_counter() + spin
+    poll.register(connection, select.POLLIN)
+    while time.perf_counter() < deadline and not poll.poll(0):
+        os.sched_yield()
+    return connection.recv_bytes()
+
+
+def _module_files() -> dict[str, str | None]:
+    modules = {name: module for name, module in list(sys.modules.items()) if name != "__main__"}
+    return {name: getattr(m, "__dict__", {}).get("__file__") for name, m in modules.items()}
+
+
+def _registered() -> dict[str, Any]:
+    """The ids that a worker would lack if the script itself registered or imported them."""
+    return {
+        name: spec
+        for name, spec in gymnasium.registry.items()
+        if getattr(spec.entry_point, "__module__", "__main__") == "__main__"
+    }
+
+
+class _TrainersModules:
+    """A last resort for imports: modules that the trainer loaded from a path, not by name."""
+
+    def __init__(self, files: dict[str, str | None]) -> None:
+        self.files = files
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if file := self.files.get(name):
+            return importlib.util.spec_from_file_location(name, file)
+        return ModuleSpec(name, None, is_package=True) if name in self.files else None
+
+
+def _serve(connection: Connection, count: int, spin: float) -> None:
+    """Runs until the trainer hangs up, which it also does by dying."""
+    sys.meta_path.append(_TrainersModules(json.loads(connection.recv_bytes())))
+    recipe = connection.recv_bytes()
+    try:
+        make, spaces, registered = cloudpickle.loads(recipe)
+        gymnasium.registry.update(registered)
+        copies = Copies([make() for _ in range(count)], spaces)
+    except Exception as error:
+        raise EnvFault(describe(error), 0, resetting=True) from error
+    with contextlib.closing(copies):
+        reply = b""
+        while True:
+            connection.send_bytes(RECORDS + reply)
+            message = _receive(connection, spin)
+            if message.startswith(RESET):
+                reply = copies.reset(int(message[1:])).tobytes()
+            else:
+                actions = np.frombuffer(message[1:], np.float32).reshape(count, -1)
+                reply = copies.step(actions).tobytes()
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)  # schedulers send it to every process at once
+    descriptor, *setup = json.loads(sys.argv[1])
+    connection = Connection(descriptor)
+    with contextlib.suppress(EOFError, ConnectionError):
+        try:
+            _serve(connection, *setup)
+        except EnvFault as fault:
+            report = json.dumps([str(fault), fault.copy, fault.resetting])
+            connection.send_bytes(FAULT + report.encode())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The equations, written once for NumPy, JAX and PyTorch arrays alike."""

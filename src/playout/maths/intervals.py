@@ -1,0 +1,26 @@
+"""Confidence intervals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def mean_interval(samples: ArrayLike, confidence: float = 0.95) -> Interval:
+    """Student's t interval for the mean of independent samples. One sample bounds nothing."""
+    from scipy.special import stdtrit  # slow to import
+
+    values = np.asarray(samples, np.float64)
+    mean, count = float(values.mean()), values.size
+    if count < 2:
+        return Interval(mean, -math.inf, math.inf)
+    error = values.std(ddof=1) / math.sqrt(count)
+    margin = float(stdtrit(count - 1, (1 + confidence) / 2) * error)
+    return Interval(mean, mean - margin, mean + margin)

@@ -1,0 +1,40 @@
+"""Returns and advantages. Time is the first axis of every array."""
+
+from typing import Any
+
+from array_api_compat import array_namespace
+
+
+def discounted_sums(terms: Any, discounts: Any) -> Any:
+    """Solves `sums[t] = terms[t] + discounts[t] * sums[t + 1]`, with nothing after the last step.
+
+    Each pass doubles how far ahead a sum reaches, so log2(T) array operations replace the loop
+    over time that each framework would spell differently.
+    """
+    xp = array_namespace(terms, discounts)
+    reach = 1
+    while reach < terms.shape[0]:
+        beyond = xp.zeros_like(terms[:reach])
+        terms = terms + discounts * xp.concat([terms[reach:], beyond])
+        discounts = discounts * xp.concat([discounts[reach:], beyond])
+        reach *= 2
+    return terms
+
+
+def generalised_advantages(
+    reward: Any,
+    value: Any,
+    next_value: Any,
+    terminated: Any,
+    truncated: Any,
+    gamma: float,
+    gae_lambda: float,
+) -> Any:
+    """GAE (Schulman et al. 2016). `next_value` is that of the true successor, never of a reset.
+
+    Either kind of ending cuts the trace, but only termination makes the successor worthless.
+    """
+    xp = array_namespace(reward, value)
+    errors = reward + gamma * xp.where(terminated, 0.0, next_value) - value
+    goes_on = xp.astype(~(terminated | truncated), errors.dtype)
+    return discounted_sums(errors, gamma * gae_lambda * goes_on)

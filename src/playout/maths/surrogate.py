@@ -1,0 +1,20 @@
+"""Proximal objectives, per sample. `log_ratio` is log(new probability / old probability)."""
+
+from typing import Any
+
+from array_api_compat import array_namespace
+
+
+def clipped_surrogate(log_ratio: Any, advantage: Any, clip_range: float) -> Any:
+    """PPO's loss (Schulman et al. 2017, equation 7, negated)."""
+    xp = array_namespace(log_ratio, advantage)
+    ratio = xp.exp(log_ratio)
+    # The same as the paper's minimum of two terms, as only one bound can bind for a given sign.
+    lowered = xp.where(ratio > 1 + clip_range, 1 + clip_range, ratio)
+    raised = xp.where(ratio < 1 - clip_range, 1 - clip_range, ratio)
+    return -advantage * xp.where(advantage > 0, lowered, raised)
+
+
+def kl_estimate(log_ratio: Any) -> Any:
+    """An unbiased, never negative estimate of KL(old || new) from the old policy's samples."""
+    return array_namespace(log_ratio).expm1(log_ratio) - log_ratio

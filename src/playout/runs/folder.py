@@ -1,0 +1,182 @@
+"""The run folder: config.json, metrics.jsonl and checkpoint.safetensors.
+
+The checkpoint is the one commit point. It is replaced atomically and records how long the log was,
+so whatever a killed run wrote after it is cut off on resuming and written again.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import filelock
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from playout.errors import PlayoutError
+from playout.runs.config import Config
+from playout.runs.job import Arrays, Row
+from playout.runs.plan import Position
+
+FORMAT = 1
+MAX_CONFIG_BYTES = 16 * 2**20
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config_file = self.path / "config.json"
+        self.log_file = self.path / "metrics.jsonl"
+        self.checkpoint_file = self.path / "checkpoint.safetensors"
+
+    @classmethod
+    def numbered(cls, name: str) -> "RunFolder":
+        """Claims the first free one of runs/NAME, runs/NAME-2, ..."""
+        name = re.sub(r"[^\w.-]+", "-", name).strip("-")
+        for number in itertools.count(1):
+            folder = cls(Path("runs", name if number == 1 else f"{name}-{number}"))
+            with folder._writing(), contextlib.suppress(FileExistsError):
+                folder.path.mkdir(parents=True)
+                break
+        return folder
+
+    def require_no_run(self) -> None:
+        for file in (self.config_file, self.log_file, self.checkpoint_file):
+            if file.exists():
+                raise PlayoutError(
+                    f"{self.path} already holds a run ({file.name}), which is never overwritten. "
+                    f"Go on with `playout resume {self.path}`, or choose another folder."
+                )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """One writer at a time. The system frees the lock of a process that was killed."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with self._writing():
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise PlayoutError(
+                    f"{self.path} is in use by another process. Wait for it, or stop it first."
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextlib.contextmanager
+    def created(self, config: Config) -> Iterator[None]:
+        """Holds a new run. One that fails before it has trained at all leaves the folder free."""
+        with self.locked():
+            self.require_no_run()
+            self.write_config(config)
+            try:
+                yield
+            except PlayoutError:
+                if not self.checkpoint_file.exists() and not self.rows():
+                    self.log_file.unlink(missing_ok=True)
+                    self.config_file.unlink()
+                raise
+
+    def write_config(self, config: Config) -> None:
+        text = json.dumps({"format": FORMAT, **asdict(config)}, indent=2, allow_nan=False)
+        self._replace(self.config_file, f"{text}\n".encode())
+
+    def read_config(self) -> Config:
+        if not self.config_file.is_file():
+            raise PlayoutError(
+                f"{self.path} is not a run folder: it has no config.json. "
+                "Give the folder that `playout train` made; pickles and zip files are never opened."
+            )
+        with self.reading(self.config_file):
+            if self.config_file.stat().st_size > MAX_CONFIG_BYTES:
+                raise ValueError(f"it is larger than {MAX_CONFIG_BYTES:,} bytes")
+            config = json.loads(self.config_file.read_bytes())
+            if config["format"] > FORMAT:
+                raise PlayoutError(
+                    f"{self.path} has format {config['format']}, which is newer than this "
+                    f"playout's {FORMAT}. Upgrade playout to open it."
+                )
+            return Config.from_json(config)
+
+    def log(self, rows: Sequence[Row]) -> None:
+        with self._writing(), self.log_file.open("ab") as file:
+            file.write("".join(json.dumps(row) + "\n" for row in rows).encode())
+
+    def rows(self) -> list[Row]:
+        """The log, less a last line that is still being written."""
+        with self.reading(self.log_file):
+            written = self.log_file.read_bytes() if self.log_file.exists() else b""
+            return [json.loads(line) for line in written.split(b"\n")[:-1] if line.strip()]
+
+    def rewind_log(self, position: Position) -> None:
+        with self._writing(), self.log_file.open("ab") as file:
+            file.truncate(min(position.log_bytes, file.tell()))
+
+    def save(self, position: Position, arrays: Arrays) -> None:
+        with self._writing(), self.log_file.open("ab") as file:
+            os.fsync(file.fileno())
+            position.log_bytes = file.tell()
+        # safetensors writes an array's memory as it lies, whatever its strides.
+        tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        metadata = {"position": json.dumps(asdict(position))}
+        self._replace(self.checkpoint_file, safetensors.numpy.save(tensors, metadata))
+
+    def load(self, prefix: str | tuple[str, ...] = "") -> tuple[Position, Arrays]:
+        """The checkpoint's position, and its arrays whose names start with `prefix`."""
+        if not self.checkpoint_file.exists():
+            raise PlayoutError(
+                f"{self.path} has no checkpoint yet. Train it with `playout resume {self.path}`."
+            )
+        with self.reading(self.checkpoint_file):
+            with self.checkpoint_file.open("rb") as raw:
+                start = raw.read(9)
+            if start.startswith((b"\x80", b"PK")) and not start.endswith(b"{"):
+                raise ValueError("it is a pickle, which could run code and is never opened")
+            with safetensors.safe_open(self.checkpoint_file, "numpy") as file:
+                names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+                position = Position(**json.loads(file.metadata()["position"]))
+                return position, {name: file.get_tensor(name) for name in names}
+
+    @contextlib.contextmanager
+    def reading(self, file: Path) -> Iterator[None]:
+        """Turns whatever goes wrong while making sense of a file into one clear refusal."""
+        try:
+            yield
+        except PlayoutError:
+            raise
+        except Exception as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise PlayoutError(
+                f"{file} is damaged, incomplete or not playout's: {cause}. Restore it from a copy."
+            ) from error
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            advice = "Free some space or choose another folder."
+            if self.config_file.is_file():
+                advice = f"What was saved is whole: mend that, then `playout resume {self.path}`."
+            raise PlayoutError(
+                f"Cannot write to {self.path}: {error.strerror}. {advice}"
+            ) from error
+
+    def _replace(self, file: Path, content: bytes) -> None:
+        partial = file.with_name(f".{file.name}.partial")
+        with self._writing():
+            try:
+                with partial.open("wb") as stream:
+                    stream.write(content)
+                    stream.flush()
+                    os.fsync(stream.fileno())
+                partial.replace(file)
+            finally:
+                partial.unlink(missing_ok=True)

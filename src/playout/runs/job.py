@@ -1,0 +1,63 @@
+"""The contract between the one loop and anything that trains."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+Row = dict[str, Any]
+Arrays = Mapping[str, np.ndarray]
+Stop = Callable[[], bool]
+
+
+class Stopped(Exception):  # noqa: N818
+    """Raised by a Job that gave up unfinished work because `stop()` became true."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """A mean return with its 95% interval: across seeds if there are several, else episodes."""
+
+    mean: float
+    low: float
+    high: float
+    episodes: int  # for each seed
+    seeds: tuple[float, ...]  # each seed's mean
+    unfinished: int = 0  # episodes that were cut off because they did not end
+
+    def __str__(self) -> str:
+        over = f"{self.episodes} episodes"
+        if len(self.seeds) > 1:
+            over = f"{len(self.seeds)} seeds of {over}"
+        text = f"{self.mean:,.2f} (95% interval {self.low:,.2f} to {self.high:,.2f}, {over})"
+        if self.unfinished:
+            text += f"; {self.unfinished} did not end and count as far as they got (see max_steps)"
+        return text
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: Score
+    holds: bool  # whether the score that was asked for is held on fresh episodes
+    cost: int  # the training steps that take about as long as this evaluation did
+
+
+class Job(Protocol):
+    """Training that moves in rounds and, given a step and a checkpoint, can go on from there."""
+
+    round_steps: int
+
+    def advance(self, step: int, progress: Sequence[float], stop: Stop) -> list[Row]:
+        """Trains a round for each schedule position (0 to 1) and returns a row for each.
+
+        It may finish fewer rounds than offered. The result must not depend on how many.
+        """
+
+    def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
+        """Scores the policy that `save` would keep."""
+
+    def save(self) -> Arrays: ...
+
+    def restore(self, step: int, arrays: Arrays | None) -> None:
+        """Gets ready to advance, from what `save` gave or, given None, from the beginning."""

@@ -1,0 +1,154 @@
+"""The one loop. It drives every Job, and owns stopping, signals, progress and checkpoints."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from playout.errors import PlayoutError
+from playout.runs.folder import RunFolder
+from playout.runs.job import Job, Score, Stopped
+from playout.runs.plan import Plan, Position
+from playout.runs.progress import Progress
+
+SAVE_EVERY = 5.0  # seconds
+SAVING_SHARE = 0.025  # of the run's time, at most
+EVALUATION_SHARE = 0.2  # of training, at most, when `until` asks for evaluations
+ADVANCE_SECONDS = 0.1  # long enough to hide the cost of a call, short enough to answer Ctrl-C
+MAX_ROUNDS = 64
+
+
+def drive(
+    job: Job, folder: RunFolder, plan: Plan, at: Position, progress: Progress
+) -> tuple[Score | None, int | None]:
+    """Moves `at` to the end of the plan or to a signal, and leaves a checkpoint either way.
+
+    Returns the saved policy's score, if there was time for one, and the signal, if there was one.
+    """
+    with _caught_signals() as caught, progress:
+        loop = _Loop(job, folder, plan, at, progress, caught)
+        with contextlib.suppress(Stopped):
+            loop.train()
+        loop.save()
+        with contextlib.suppress(Stopped):
+            loop.score_finally()
+    return loop.score, caught[0] if caught else None
+
+
+class _Loop:
+    def __init__(
+        self,
+        job: Job,
+        folder: RunFolder,
+        plan: Plan,
+        at: Position,
+        progress: Progress,
+        caught: list[int],
+    ) -> None:
+        self.job, self.folder, self.plan, self.at = job, folder, plan, at
+        self.progress, self.caught = progress, caught
+        self.score: Score | None = None  # of the policy as it is now
+        self.started = time.monotonic() - at.seconds
+        self.save_at = at.seconds + SAVE_EVERY
+        self.round_seconds = math.inf
+
+    def clock(self) -> float:
+        self.at.seconds = time.monotonic() - self.started
+        return self.at.seconds
+
+    def stop(self) -> bool:
+        return bool(self.caught) or self.clock() >= self.plan.seconds
+
+    def train(self) -> None:
+        at, plan = self.at, self.plan
+        while not (at.reached or self.stop()):
+            # Evaluations fall on steps, not seconds, so that a resumed run stops where it would have.
+            if plan.until is not None and at.step >= at.evaluate_at:
+                self.evaluate()
+            elif plan.spent(at):
+                break
+            else:
+                self.advance()
+            # Saving now if the next round would end too late keeps slow rounds from adding a gap.
+            if self.clock() + min(self.round_seconds, SAVE_EVERY / 2) >= self.save_at:
+                self.save()
+
+    def advance(self) -> None:
+        at, plan, size = self.at, self.plan, self.job.round_steps
+        steps = min(plan.steps_left(at), size * MAX_ROUNDS)
+        if plan.until is not None:
+            steps = min(steps, at.evaluate_at - at.step)
+        rounds = min(math.ceil(steps / size), 1 + int(ADVANCE_SECONDS / self.round_seconds))
+        began = self.clock()
+        schedule = [plan.progress(at.step + size * i, began) for i in range(rounds)]
+        with self.saving_on_error():
+            rows = self.job.advance(at.step, schedule, self.stop)
+        rows = [{"step": at.step + size * (i + 1), **row} for i, row in enumerate(rows)]
+        self.folder.log(rows)
+        at.step, self.score = rows[-1]["step"], None
+        took = self.clock() - began
+        at.training_seconds += took
+        self.round_seconds = max(took / len(rows), 1e-9)
+        if plan.steps_left(at) <= 0:
+            at.evaluate_at = at.step
+        self.progress.update(at, rows)
+
+    def evaluate(self) -> None:
+        at = self.at
+        with self.saving_on_error():
+            verdict = self.job.evaluate(at.step, self.plan.until, self.stop)
+        self.score, at.reached = verdict.score, verdict.holds
+        at.evaluate_at = at.step + max(1, at.step // 20, int(verdict.cost / EVALUATION_SHARE))
+
+    def score_finally(self) -> None:
+        """A short look at the saved policy, given up if the environment is too slow for one."""
+        deadline = time.monotonic() + max(10.0, self.at.seconds / 10)
+
+        def stop() -> bool:
+            return bool(self.caught) or time.monotonic() > deadline
+
+        if self.score is None and not self.caught:
+            self.score = self.job.evaluate(self.at.step, None, stop).score
+
+    def save(self) -> None:
+        began = self.clock()
+        self.folder.save(self.at, self.job.save())
+        took = self.clock() - began
+        self.save_at = began + max(SAVE_EVERY, took / SAVING_SHARE)
+
+    @contextlib.contextmanager
+    def saving_on_error(self) -> Iterator[None]:
+        """A Job that fails keeps its last whole round, so that much can still be saved."""
+        try:
+            yield
+        except PlayoutError as error:
+            if self.at.step == 0:
+                raise
+            self.save()
+            raise PlayoutError(
+                f"{error}\nThe run is saved as it was at step {self.at.step:,}; "
+                f"`playout resume {self.folder.path}` goes on from there."
+            ) from error
+
+
+@contextlib.contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    """Notes Ctrl-C and SIGTERM instead of dying of them. A second Ctrl-C does not wait."""
+    caught: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if caught and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

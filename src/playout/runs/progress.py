@@ -1,0 +1,119 @@
+"""Progress on standard error: a live score curve on a terminal, plain lines anywhere else."""
+
+import datetime
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from playout.runs.job import Row
+from playout.runs.plan import Plan, Position
+
+BLOCKS = " ▁▂▃▄▅▆▇█"
+CURVE_HEIGHT, CURVE_WIDTH = 6, 60
+PLAIN_EVERY = 2.0  # seconds, stretched to a fiftieth of the time so far
+
+
+class Curve:
+    """The mean return over a whole run in bounded memory: neighbours merge when it fills up."""
+
+    def __init__(self) -> None:
+        self.points: list[list[float]] = []  # [sum of returns, episodes]
+        self.rows_per_point, self.rows = 1, 0
+
+    def add(self, row: Row) -> None:
+        if not row.get("episodes"):
+            return
+        if self.rows % self.rows_per_point == 0:
+            if len(self.points) == CURVE_WIDTH:
+                self.points = np.reshape(self.points, (-1, 2, 2)).sum(axis=1).tolist()
+                self.rows_per_point *= 2
+            self.points.append([0.0, 0.0])
+        self.points[-1][0] += row["return"] * row["episodes"]
+        self.points[-1][1] += row["episodes"]
+        self.rows += 1
+
+    def means(self) -> list[float]:
+        return [total / episodes for total, episodes in self.points if episodes]
+
+    def draw(self) -> list[str]:
+        means = np.array(self.means())
+        if not means.size:
+            return []
+        low, high = means.min(), means.max()
+        eighths = 1 + np.rint((means - low) / (high - low or 1) * (8 * CURVE_HEIGHT - 1))
+        labels = {0: f"{low:,.5g}", CURVE_HEIGHT - 1: f"{high:,.5g}"}
+        return [
+            f"{labels.get(level, ''):>10} │"
+            + "".join(BLOCKS[int(fill)] for fill in np.clip(eighths - 8 * level, 0, 8))
+            for level in reversed(range(CURVE_HEIGHT))
+        ]
+
+
+class Progress:
+    """Redraws from a thread of its own, so that a slow round never leaves the screen still."""
+
+    def __init__(
+        self, title: str, plan: Plan, at: Position, history: Sequence[Row], quiet: bool
+    ) -> None:
+        self.title, self.plan, self.quiet = title, plan, quiet
+        self.curve = Curve()
+        self.update(at, history)
+        self.began = time.monotonic() - at.seconds
+        self.finished = threading.Event()
+        show = self._show_live if sys.stderr.isatty() else self._show_plain
+        self.thread = threading.Thread(target=show, daemon=True)
+
+    def __enter__(self) -> None:
+        if not self.quiet:
+            self.thread.start()
+
+    def __exit__(self, *error: Any) -> None:
+        self.finished.set()
+        if not self.quiet:
+            self.thread.join()
+
+    def update(self, at: Position, rows: Sequence[Row]) -> None:
+        self.at = at
+        for row in rows:
+            self.curve.add(row)
+
+    def line(self) -> str:
+        at, plan, seconds = self.at, self.plan, time.monotonic() - self.began
+        parts = [f"step {at.step:,}" + (f" of {plan.steps:,}" if plan.steps else "")]
+        parts += [f"return {mean:,.2f}" for mean in self.curve.means()[-1:]]
+        if at.step:
+            parts.append(f"{at.steps_per_second:,.0f} steps/s")
+        parts.append(f"{_duration(seconds)} so far")
+        if at.step and not self.finished.is_set():
+            left = min(plan.seconds - seconds, plan.steps_left(at) * at.seconds / at.step)
+            parts.append(f"{_duration(left)} left")
+        return " | ".join(parts)
+
+    def _show_plain(self) -> None:
+        print(self.title, file=sys.stderr, flush=True)
+        finished = False
+        while not finished:
+            finished = self.finished.wait(max(PLAIN_EVERY, self.at.seconds / 50))
+            print(self.line(), file=sys.stderr, flush=True)
+
+    def _show_live(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        console = Console(stderr=True)
+        with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
+            finished = False
+            while not finished:
+                finished = self.finished.wait(0.2)
+                curve = "".join(line + "\n" for line in self.curve.draw())
+                parts = (self.title + "\n", "bold"), (curve, "cyan"), self.line()
+                live.update(Text.assemble(*parts), refresh=True)
+
+
+def _duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(min(max(seconds, 0), 1e10))))

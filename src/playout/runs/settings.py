@@ -1,0 +1,80 @@
+"""Settings are frozen dataclasses whose fields carry their own help text and limits."""
+
+import dataclasses
+import math
+import numbers
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from playout.errors import PlayoutError, unknown
+
+S = TypeVar("S")
+
+
+def setting(
+    default: Any,
+    text: str,
+    *,
+    low: float = -math.inf,
+    high: float = math.inf,
+    positive: bool = False,
+    choices: Sequence[str] = (),
+) -> Any:
+    """Declares a field that users set. `low` and `high` are allowed values themselves."""
+    limits = {"low": low, "high": high, "positive": positive, "choices": choices}
+    return dataclasses.field(default=default, metadata={"help": text, **limits})
+
+
+def declared(cls: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(cls) if field.metadata}
+
+
+def kind_of(field: dataclasses.Field[Any]) -> type:
+    """bool, int, float, str or tuple (of whole numbers), whether or not None is allowed too."""
+    hint: Any = field.type
+    if isinstance(hint, types.UnionType):
+        hint = typing.get_args(hint)[0]
+    return typing.get_origin(hint) or hint
+
+
+def build(cls: type[S], values: Mapping[str, Any]) -> S:
+    """Checks every value. None leaves a setting at its default."""
+    fields = declared(cls)
+    for name in values.keys() - fields.keys():
+        raise unknown("setting", name, fields)
+    return cls(**{k: _checked(fields[k], v) for k, v in values.items() if v is not None})
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    kind = kind_of(field)
+    if kind is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_number(field, int, item) for item in items)
+    if kind is str:
+        if value not in field.metadata["choices"]:
+            raise unknown(field.name, str(value), field.metadata["choices"])
+        return value
+    if kind is bool:
+        if value not in (True, False):
+            raise PlayoutError(f"{field.name} must be true or false, not {value!r}.")
+        return bool(value)
+    return _number(field, kind, value)
+
+
+def _number(field: dataclasses.Field[Any], kind: type, value: Any) -> Any:
+    limits = field.metadata
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        wanted = "a finite number"
+    elif kind is int and value % 1:
+        wanted = "a whole number"
+    elif limits["positive"] and value <= 0:
+        wanted = "above 0"
+    elif value < limits["low"]:
+        wanted = f"at least {limits['low']:,}"
+    elif value > limits["high"]:
+        wanted = f"at most {limits['high']:,}"
+    else:
+        return kind(value)
+    raise PlayoutError(f"{field.name} must be {wanted}, not {value!r}.")

@@ -1,0 +1,133 @@
+"""Small environments with known answers, and helpers for running the command."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from safetensors.numpy import load_file
+
+import playout
+
+A, B = np.array([0], np.float32), np.array([1], np.float32)
+
+
+class AB(gym.Env):
+    """A -> B pays 0, B -> B pays 1, truncated after 2 steps. At gamma 0.5, V(A) = 1 and V(B) = 2."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(0), {}
+
+    def step(self, action):
+        self.time += 1
+        return self.show(1), float(self.time > 1), False, self.time == 2, {}
+
+    def show(self, state):
+        return np.array([state], np.float32)
+
+
+class ReusingAB(AB):
+    def __init__(self):
+        self.array = np.zeros(1, np.float32)
+
+    def show(self, state):
+        self.array[0] = state
+        return self.array
+
+
+class CompiledAB(playout.Env):
+    observation_space, action_space, max_steps = AB.observation_space, AB.action_space, 2
+
+    def reset(self, key, params):
+        return playout.Step(0, jnp.zeros(1))
+
+    def step(self, key, state, action, params):
+        return playout.Step(1.0, jnp.ones(1), reward=state)
+
+
+class OneStep(gym.Env):
+    """Shows a random observation, and pays `pay(observation, action)` once."""
+
+    def __init__(self, observation_space, action_space, pay, mask=None):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.pay, self.mask = pay, mask
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.shown = self.observation_space.sample()
+        return self.shown, {} if self.mask is None else {"action_mask": self.mask(self.shown)}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.shown, float(self.pay(self.shown, action)), True, False, {}
+
+
+class Counter(gym.Env):
+    """Counts to `length`, paying 1 a step. Subclasses spoil one step's result."""
+
+    observation_space = spaces.Box(0, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=5):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.full(2, self.time, np.float32), 1.0, self.time == self.length, False, {}
+
+
+SMALL = {"hidden": (16,), "epochs": 4, "quiet": True}
+
+
+def train(env, steps=256, **settings):
+    return playout.train("ppo", env, steps=steps, **{**SMALL, **settings})
+
+
+def command(*words):
+    return [sys.executable, "-m", "playout", *map(str, words)]
+
+
+def cli(*words, **options):
+    return subprocess.run(command(*words), capture_output=True, text=True, timeout=300, **options)
+
+
+def cli_json(*words):
+    done = cli(*words, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.005)
+
+
+def logged_rows(run):
+    log = Path(run, "metrics.jsonl")
+    return log.read_bytes().count(b"\n") if log.exists() else 0
+
+
+def assert_same_run(one, other):
+    """Bit for bit: every saved array, and the log."""
+    ours, theirs = (load_file(Path(run, "checkpoint.safetensors")) for run in (one, other))
+    assert ours.keys() == theirs.keys()
+    assert [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()] == []
+    assert Path(one, "metrics.jsonl").read_text() == Path(other, "metrics.jsonl").read_text()
