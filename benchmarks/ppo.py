@@ -11,7 +11,21 @@ import psutil
 from harness import HERE, Results, compile_our_bytecode, peer_python, playout_command, run, table
 
 PEERS = ("sb3", "sbx", "rejax")
-SHARED = ["--num-envs", "16", "--rollout-steps", "128", "--batch-size", "512", "--epochs", "4", "--hidden", "64", "64", "--activation", "tanh"]
+SHARED = [
+    "--num-envs",
+    "16",
+    "--rollout-steps",
+    "128",
+    "--batch-size",
+    "512",
+    "--epochs",
+    "4",
+    "--hidden",
+    "64",
+    "64",
+    "--activation",
+    "tanh",
+]
 # The score to reach, the steps after which a run has missed it, and the number of seeds.
 RACES = {
     "CartPole-v1": (475, 500_000, 5),

@@ -34,5 +34,7 @@ class Boiler(gym.Env):
         for _ in range(self.STEPS):
             from_noise += np.diag(cost_to_go) @ self.NOISE**2
             gain = b @ cost_to_go @ a / (self.BURNER_COST + b @ cost_to_go @ b)
-            cost_to_go = np.diag([self.PRESSURE_COST, 0]) + a.T @ cost_to_go @ (a - np.outer(b, gain))
+            cost_to_go = np.diag([self.PRESSURE_COST, 0]) + a.T @ cost_to_go @ (
+                a - np.outer(b, gain)
+            )
         return -(np.diag(cost_to_go) @ self.START**2 + from_noise)

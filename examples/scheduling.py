@@ -34,7 +34,7 @@ class Scheduling(gym.Env):
         return {"minutes": self.minutes * left, "penalty": self.penalty * left, "waiting": left}
 
     def optimum(self):
-        """Smith's rule is optimal: of any two jobs, the one that delays the other less goes first."""
+        """Smith's rule is optimal: of two jobs, the one that delays the other less goes first."""
         grid = (np.arange(40) + 0.5) / 40
         minutes, penalty = (low + (high - low) * grid for low, high in (self.MINUTES, self.PENALTY))
         delay = np.outer(minutes, penalty).ravel()

@@ -32,7 +32,9 @@ def own_imports(file):
         if name.startswith("playout.") and name != "playout.__version__":
             name = name.removeprefix("playout.")
             parent = name.rpartition(".")[0]
-            yield next(m for m in (name, f"{name}.__init__", parent, f"{parent}.__init__") if m in FILES)
+            yield next(
+                m for m in (name, f"{name}.__init__", parent, f"{parent}.__init__") if m in FILES
+            )
 
 
 def layer(module):

@@ -18,7 +18,7 @@ A, B = np.array([0], np.float32), np.array([1], np.float32)
 
 
 class AB(gym.Env):
-    """A -> B pays 0, B -> B pays 1, truncated after 2 steps. At gamma 0.5, V(A) = 1 and V(B) = 2."""
+    """A -> B pays 0, B -> B pays 1, truncated after 2 steps. At gamma 0.5, V(A) = 1, V(B) = 2."""
 
     observation_space = spaces.Box(0, 1, (1,))
     action_space = spaces.Discrete(1)

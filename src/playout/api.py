@@ -12,7 +12,7 @@ from playout import agents
 from playout.errors import PlayoutError, unknown
 from playout.runs.config import Config, Evaluation, Setup
 from playout.runs.folder import RunFolder
-from playout.runs.job import Job, Score
+from playout.runs.job import Arrays, Job, Score
 from playout.runs.loop import drive
 from playout.runs.plan import Plan, Position
 from playout.runs.progress import Progress
@@ -91,8 +91,7 @@ def train(
         name = f"{algorithm}-{config.environment.label}"
         folder = RunFolder.numbered(name) if out is None else RunFolder(out)
         with folder.created(config):
-            job.restore(0, None)
-            return _sit(job, folder, config, Position(), quiet, began)
+            return _sit(job, folder, config, Position(), None, quiet, began)
 
 
 def resume(
@@ -124,9 +123,7 @@ def resume(
         from playout.agents import runs
 
         with runs.resumed_job(folder, config, env) as job:
-            job.restore(at.step, arrays)
-            folder.write_config(config)
-            return _sit(job, folder, config, at, quiet, began)
+            return _sit(job, folder, config, at, arrays, quiet, began)
 
 
 def load(run: Folder, *, seed: int | None = None, trust: bool = False) -> "Policy":
@@ -159,6 +156,7 @@ def evaluate(
     A run is scored on its own environment unless `env` is given.
     """
     from playout.agents import runs
+    from playout.control.policy import Policy
 
     how = build(
         Evaluation, {"episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
@@ -168,19 +166,30 @@ def evaluate(
         config = folder.read_config()
         env = config.environment.loadable(trust) if env is None else env
         return runs.score(runs.policies(folder, config), env, how)
-    if env is None or not isinstance(policy, runs.Policy):
+    if env is None or not isinstance(policy, Policy):
         raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
     return runs.score([policy], env, how)
 
 
 def _sit(
-    job: Job, folder: RunFolder, config: Config, at: Position, quiet: bool, began: float
+    job: Job,
+    folder: RunFolder,
+    config: Config,
+    at: Position,
+    arrays: Arrays | None,
+    quiet: bool,
+    began: float,
 ) -> Run:
     """One sitting of a run: from `at` until it is finished or interrupted."""
-    folder.rewind_log(at)
     title = f"{config.algorithm} on {config.environment.label} -> {folder.path}"
-    progress = Progress(title, config.plan, at, [] if quiet else folder.rows(), quiet)
-    score, caught = drive(job, folder, config.plan, at, progress)
+    with Progress(title, config.plan, at, quiet) as progress:
+        job.restore(
+            at.step, arrays
+        )  # first, so that a checkpoint that does not fit changes nothing
+        folder.write_config(config)
+        folder.rewind_log(at)
+        progress.update(folder.rows())
+        score, caught = drive(job, folder, config.plan, at, progress)
     reached = None if config.plan.until is None else at.reached
     run = Run(folder.path, at.step, time.monotonic() - began, at.steps_per_second, score, reached)
     if caught:

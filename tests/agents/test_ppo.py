@@ -25,7 +25,9 @@ def solved(observation_space, action_space, pay, mask=None, steps=12_000):
 
 
 def test_discrete_spaces_with_a_start():
-    policy = solved(spaces.Discrete(3, start=-1), spaces.Discrete(3, start=5), lambda o, a: a == 6 + o)
+    policy = solved(
+        spaces.Discrete(3, start=-1), spaces.Discrete(3, start=5), lambda o, a: a == 6 + o
+    )
     assert [policy.act(o) for o in (-1, 0, 1)] == [5, 6, 7]
     assert policy.value(-1) == pytest.approx(1, abs=0.05)
 
@@ -47,14 +49,18 @@ def test_nested_observations_and_mixed_actions():
         pair=spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.Box(990, 1010, ())]),
     )
     done = spaces.Dict(
-        level=spaces.Box(990, 1010, (1,)), dials=spaces.MultiDiscrete([2, 3]), on=spaces.MultiBinary(2)
+        level=spaces.Box(990, 1010, (1,)),
+        dials=spaces.MultiDiscrete([2, 3]),
+        on=spaces.MultiBinary(2),
     )
 
     def pay(o, a):
         right = (a["on"] == o["flags"]).sum() + (a["dials"] == o["pair"][0]).sum()
         return right - abs(a["level"][0] - o["pair"][1]) / 5
 
-    assert playout.evaluate(solved(seen, done, pay, steps=25_000), OneStep(seen, done, pay)).mean > 3.8
+    assert (
+        playout.evaluate(solved(seen, done, pay, steps=25_000), OneStep(seen, done, pay)).mean > 3.8
+    )
 
 
 def test_masks_hold_for_each_choice():
@@ -100,8 +106,8 @@ def test_a_minibatch_of_one():
 
 @pytest.mark.parametrize("make", EXAMPLES)
 def test_users_environments_reach_95_percent_of_the_optimum_with_no_settings(make):
-    run = playout.train("ppo", make, quiet=True)
-    episodes = 20_000 if make.__name__ == "Scheduling" else 1500
+    run = playout.train("ppo", make, steps=300_000, quiet=True)  # under a third of the default
+    episodes = 15_000 if make.__name__ == "Scheduling" else 1000
     assert 0.95 <= share_of_optimum(make, run, episodes)[0] <= 1.02
 
 

@@ -42,7 +42,9 @@ def test_json_is_alone_on_standard_output_whatever_the_environment_prints():
 def test_a_terminal_gets_a_live_curve():
     ours, theirs = pty.openpty()
     variables = {**os.environ, "TERM": "xterm", "PYTHONUTF8": "1"}
-    process = subprocess.Popen(command(*PPO.split(), "--steps", 20_000), stderr=theirs, env=variables)
+    process = subprocess.Popen(
+        command(*PPO.split(), "--steps", 20_000), stderr=theirs, env=variables
+    )
     os.close(theirs)
     shown = b""
     with pytest.raises(OSError, match="Input/output"):  # how a terminal ends

@@ -97,7 +97,12 @@ class SelfResetting:
     def step(self, key, state, action, params):
         *after, reward, done, info = self.step_env(key, state, action, params)
         fresh = list(self.reset_env(key, params))
-        return *jax.tree.map(lambda a, b: jnp.where(done, a, b), fresh, after), 2 * reward, done, info
+        return (
+            *jax.tree.map(lambda a, b: jnp.where(done, a, b), fresh, after),
+            2 * reward,
+            done,
+            info,
+        )
 
 
 def test_ab_in_gymnax_style():

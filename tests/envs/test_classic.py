@@ -18,7 +18,10 @@ def pumping(env, state):
 @pytest.mark.parametrize("name", TWINS)
 def test_a_twin_matches_step_for_step(name):
     real, twin = gym.make(name), TWINS[name]()
-    assert (twin.observation_space, twin.action_space) == (real.observation_space, real.action_space)
+    assert (twin.observation_space, twin.action_space) == (
+        real.observation_space,
+        real.action_space,
+    )
     assert twin.max_steps == real.spec.max_episode_steps
     step, key, endings = jax.jit(twin.step), jax.random.key(0), 0
     real.reset(seed=0)
@@ -28,7 +31,9 @@ def test_a_twin_matches_step_for_step(name):
         action = real.action_space.sample() if t < 1000 else pumping(real, state)
         ours = step(key, state, action, twin.params)
         observation, reward, terminated, truncated, _ = real.step(action)
-        np.testing.assert_allclose(ours.observation, observation, atol=2e-4 * np.abs(observation).max())
+        np.testing.assert_allclose(
+            ours.observation, observation, atol=2e-4 * np.abs(observation).max()
+        )
         assert float(ours.reward) == pytest.approx(reward, abs=2e-4)
         assert bool(ours.terminated) == terminated
         endings += terminated

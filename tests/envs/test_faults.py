@@ -49,7 +49,7 @@ def test_host_faults(message, workers):
     with pytest.raises(playout.PlayoutError, match=message) as caught:
         train(make, workers=workers, out="run")
     assert re.search(r"At step 3 of an episode[\s\S]*test_faults.py:\d+", str(caught.value))
-    assert not Path("run/config.json").exists()  # nothing was learned, so the folder is free again
+    assert not Path("run").exists()  # nothing was learned, so the folder is free again
 
 
 @pytest.mark.parametrize("mode", gym.vector.AutoresetMode)

@@ -87,7 +87,9 @@ class Slow(Counter):
         return super().step(action)
 
 
-@pytest.mark.parametrize(("env", "steps", "spread"), [(Slow, 1e6, True), (Slow, 8, False), (Counter, 1e4, False)])
+@pytest.mark.parametrize(
+    ("env", "steps", "spread"), [(Slow, 1e6, True), (Slow, 8, False), (Counter, 1e4, False)]
+)
 def test_workers_are_used_only_where_they_pay(env, steps, spread):
     source = sources.resolve(env)
     assert isinstance(source.open(4, None, steps), workers.Pool) == spread
@@ -139,5 +141,7 @@ def test_masks_through_a_vector_environment(mode, through_info):
 
     if not through_info:
         Alternating.action_masks = Alternating.legal
-    env = gym.vector.SyncVectorEnv([lambda: Alternating(3), lambda: Alternating(4)], autoreset_mode=mode)
+    env = gym.vector.SyncVectorEnv(
+        [lambda: Alternating(3), lambda: Alternating(4)], autoreset_mode=mode
+    )
     assert train(env).score.mean == 3.5

@@ -38,7 +38,7 @@ class Counting:
 def drive(job, plan, at=None):
     folder, at = RunFolder("run"), at or Position()
     with folder.locked():
-        loop.drive(job, folder, plan, at, Progress("", plan, at, [], quiet=True))
+        loop.drive(job, folder, plan, at, Progress("", plan, at, quiet=True))
     return folder
 
 
@@ -64,7 +64,9 @@ def test_minutes_stop_a_run_and_move_its_schedule(monkeypatch):
     assert [row["progress"] for row in rows] == pytest.approx(np.arange(30) / 30)
 
 
-@pytest.mark.parametrize(("until", "step", "reached"), [(7, 7, True), (101, 101, True), (102, 101, False)])
+@pytest.mark.parametrize(
+    ("until", "step", "reached"), [(7, 7, True), (101, 101, True), (102, 101, False)]
+)
 def test_until_stops_early_and_looks_once_more_at_the_end(monkeypatch, until, step, reached):
     at = drive(Counting(monkeypatch), Plan(101, until=until)).load()[0]
     assert (at.step, at.reached) == (step, reached)

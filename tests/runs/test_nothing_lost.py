@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import resource
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from toys import Counter, assert_same_run, cli, cli_json, command, logged_rows, train, wait_for
+from toys import Counter, assert_same_run, cli_json, command, logged_rows, train, wait_for
 
 import playout
 
@@ -83,7 +82,9 @@ def test_a_second_process_is_turned_away(unbroken):
 def test_a_full_disk_loses_nothing(unbroken, room):
     interrupt(command(*TRAIN, "--out", "run"), 1, signal.SIGTERM)
     before = Path("run/checkpoint.safetensors").read_bytes()
-    full = cli("resume", "run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}));"
+    words = [sys.executable, "-c", limit + "import playout.__main__", "resume", "run"]
+    full = subprocess.run(words, capture_output=True, text=True)
     assert full.returncode == 2
     assert "Cannot write to run" in full.stderr
     assert "Traceback" not in full.stderr
@@ -93,7 +94,9 @@ def test_a_full_disk_loses_nothing(unbroken, room):
 
 
 def test_a_finished_run_learns_on_when_given_more_steps():
-    before = train("CartPole-v1", 2048, preset=False, out="run").policy.probabilities([0, 0, 0.1, 1])[1]
+    before = train("CartPole-v1", 2048, preset=False, out="run").policy.probabilities(
+        [0, 0, 0.1, 1]
+    )[1]
     assert playout.resume("run", quiet=True).steps == 2048
     run = playout.resume("run", steps=2048 * 30, quiet=True)
     assert run.policy.probabilities([0, 0, 0.1, 1])[1] > before + 0.05  # push under a falling pole

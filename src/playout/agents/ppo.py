@@ -20,11 +20,12 @@ from playout.maths.surrogate import clipped_surrogate, kl_estimate
 from playout.runs.settings import setting
 
 FINAL_RATE = 0.1  # of the first: above zero, so that a finished run can be resumed and still learn
+FINAL_NOISE = 0.1  # of initial_std, at most
 RETURNS_MEMORY = 10  # rounds
 
 
 @dataclass(frozen=True)
-class Settings:
+class PPOSettings:
     gamma: float = setting(0.99, "discount", low=0, high=1)
     gae_lambda: float = setting(0.95, "0 trusts the critic, 1 the rewards", low=0, high=1)
     learning_rate: float = setting(1e-3, "falls linearly to a tenth over the run", low=0)
@@ -37,10 +38,11 @@ class Settings:
     )
     activation: str = setting("tanh", "of the hidden layers", choices=tuple(ACTIVATIONS))
     clip_range: float = setting(0.2, "how far a round may move a probability", positive=True)
+    max_kl: float = setting(0.05, "how far a round may move the policy", positive=True)
     entropy_weight: float = setting(0.01, "bonus for staying random; fades to 0", low=0)
     max_grad_norm: float = setting(0.5, "gradients are clipped to this norm", positive=True)
     initial_std: float = setting(0.6, "of continuous actions; 1 is half their range", positive=True)
-    noise_hold: int = setting(1, "steps that each draw of exploration noise lasts", low=1)
+    noise_hold: int = setting(1, "steps that a draw of noise lasts at first, to explore", low=1)
     scale_observations: bool = setting(True, "standardise observations")
     scale_rewards: bool = setting(True, "standardise the returns that the critic learns")
 
@@ -60,19 +62,19 @@ class Sample(NamedTuple):
 
 
 class PPO:
-    Settings = Settings
+    Settings = PPOSettings
 
     @staticmethod
     def defaults(spaces: Spaces) -> dict[str, Any]:
         """What the spaces change in `Settings`."""
         chosen: dict[str, Any] = {}
         if spaces.actions.controls:
-            chosen |= {"entropy_weight": 0.0}
+            chosen |= {"entropy_weight": 0.0, "noise_hold": 16}
         if spaces.actions.size > 3 or width_of(spaces.observations) > 64:
             chosen |= {"hidden": (128, 128), "learning_rate": 5e-4}
         return chosen
 
-    def __init__(self, spaces: Spaces, settings: Settings) -> None:
+    def __init__(self, spaces: Spaces, settings: PPOSettings) -> None:
         self.settings = settings
         self.model = ActorCritic(spaces, settings.hidden, settings.activation)
         self.optimiser = Optimiser(settings.batch_size, settings.epochs, settings.max_grad_norm)
@@ -98,6 +100,9 @@ class PPO:
             key,
             rate=self.settings.learning_rate * (1 - (1 - FINAL_RATE) * progress),
         )
+        # Noise is squeezed out towards the end, or the greedy policy could come to depend on it.
+        widest = jnp.log(self.settings.initial_std * (FINAL_NOISE + 2 * (1 - progress)))
+        actor = actor._replace(log_std=jnp.minimum(actor.log_std, widest))
         state = State(weights._replace(actor=actor, critic=critic), optimiser)
         return state, {**measures, "explained_variance": explained}
 
@@ -134,13 +139,18 @@ class PPO:
         )
         return weights, samples, 1 - jnp.square(advantages.spread / targets.spread)
 
-    def actor_loss(self, actor: Actor, batch: Sample, progress: Array) -> tuple[Array, dict[str, Array]]:
+    def actor_loss(
+        self, actor: Actor, batch: Sample, progress: Array
+    ) -> tuple[Array, dict[str, Array]]:
         policy = self.model.distribution(actor, batch.inputs, batch.mask)
         log_ratio = policy.log_prob(batch.action) - batch.log_prob
         surrogate = clipped_surrogate(log_ratio, batch.advantage, self.settings.clip_range)
         entropy = policy.entropy()
         loss = surrogate - self.settings.entropy_weight * (1 - progress) * entropy
-        return loss.mean(), {"policy_loss": surrogate, "entropy": entropy, "kl": kl_estimate(log_ratio)}
+        kl = kl_estimate(log_ratio)
+        # Clipping alone lets a narrow policy run away. Past the limit, a step only leads back.
+        loss = jnp.where(kl.mean() > self.settings.max_kl, kl, loss)
+        return loss.mean(), {"policy_loss": surrogate, "entropy": entropy, "kl": kl}
 
     def critic_loss(self, critic: list[Layer], batch: Sample) -> tuple[Array, dict[str, Array]]:
         error = jnp.square(self.model.scaled_value(critic, batch.inputs) - batch.target)

@@ -67,6 +67,8 @@ def resumed_job(folder: RunFolder, config: Config, env: Any) -> Iterator[Job]:
     agent = _agent(folder, config)
     with _opened(env, config.setup.engine) as source:
         agent.model.spaces.require_match(source.spaces)
+        if env != config.environment.name:
+            config.environment = Environment.trusted(source.label, source.name)
         agent = type(agent)(source.spaces, agent.settings)  # type: ignore[call-arg]
         _fitted(agent.settings, config.settings, source, config.setup.seeds, math.inf)
         yield _job(agent, source, config)

@@ -23,7 +23,7 @@ COMMANDS = {
 
 
 def run() -> NoReturn:
-    # Importing and tracing make a million lasting objects; rescanning them is a fifth of a short run.
+    # Imports and tracing make many lasting objects; rescanning them is a sixth of a short run.
     gc.set_threshold(100_000)
     status = main(sys.argv[1:])
     gc.freeze()

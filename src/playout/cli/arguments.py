@@ -38,7 +38,7 @@ class Parser(argparse.ArgumentParser):
         group = self.add_argument_group(title)
         for name, field in declared(cls).items():
             kind, flag, default = kind_of(field), name.replace("_", "-"), field.default
-            shown = " ".join(map(str, default)) if kind is tuple else default
+            shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
             text = field.metadata["help"] + ("" if default is None else f" ({shown})".lower())
             options: dict[str, Any] = {"type": number, "metavar": "N"}
             if kind is tuple:

@@ -32,7 +32,7 @@ CPU_OPTIONS = {
 @functools.cache
 def configure() -> None:
     """Turns on the compilation cache and a CPU device per core, unless the user has chosen."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # a read-only home only costs compilation time
             folder = user_cache_path("playout", ensure_exists=True) / "jax"
             jax.config.update("jax_compilation_cache_dir", str(folder))
@@ -40,7 +40,10 @@ def configure() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # Handing a policy's small call to another thread takes longer than the call does.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+    chosen = (
+        "device_count" in os.environ.get("XLA_FLAGS", "")
+        or jax.config.values["jax_num_cpu_devices"] > 0
+    )
     if not chosen:
         with contextlib.suppress(RuntimeError):  # JAX has started already, with one device
             jax.config.update("jax_num_cpu_devices", min(cores(), MAX_CPU_DEVICES))
@@ -79,7 +82,7 @@ class Grid:
 
     @classmethod
     def choose(cls, envs: int, batch_size: int, before: int | None) -> "Grid":
-        """Keeps the size from `before` where it can, since the last bits of results depend on it."""
+        """Keeps the size from `before` where it can, since a run's exact result depends on it."""
         if before and before <= jax.device_count():
             return cls(before)
         if on_cpu():

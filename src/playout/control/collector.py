@@ -12,6 +12,7 @@ from playout.runs.job import Stop
 
 Measures = dict[str, np.ndarray]  # each [seeds, devices, rounds]
 TRAINING, CHECKING, JUDGING = range(1, 4)  # the first entropy of unrelated streams of episodes
+HOLD_UNTIL = 0.1  # of the run
 
 
 class Endings(NamedTuple):
@@ -60,6 +61,13 @@ def as_key(data: Array) -> Array:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
-def held(noise: Any, hold: int) -> Any:
-    """Repeats every `hold`th row of noise [time, ...] in place of those that follow it."""
-    return noise if hold == 1 else noise[np.arange(len(noise)) // hold * hold]
+def held(noise: Any, hold: int, progress: Any) -> Any:
+    """Makes each draw of noise [time, ...] last `hold` steps at first, and soon only one.
+
+    Noise that is fresh each step averages out before it gets a slow system anywhere. Held noise
+    explores, but biases the gradient, so it is only for the start.
+    """
+    if hold == 1:
+        return noise
+    steps = (1.5 + (hold - 1) * (1 - progress / HOLD_UNTIL).clip(0)).astype(np.int32)
+    return noise[np.arange(len(noise)) // steps * steps]

@@ -30,8 +30,8 @@ class Carry(NamedTuple):
     state: Any
     observation: tuple[Array, ...]
     mask: Array
-    length: Array  # negative until the copy's first reset
-    total: Array
+    length: Any  # negative until the copy's first reset
+    total: Any
 
 
 class CompiledCollector:
@@ -122,7 +122,9 @@ class CompiledCollector:
         settings = self.agent.settings
         keys = jax.random.split(as_key(key), (jax.lax.axis_size(ENVS), 3))
         noise_key, env_key, learn_key = keys[jax.lax.axis_index(ENVS)]
-        noise = held(self._noise(noise_key, settings.rollout_steps, carry), settings.noise_hold)
+        noise = held(
+            self._noise(noise_key, settings.rollout_steps, carry), settings.noise_hold, progress
+        )
         carry, trajectory = self._collect(state.weights, carry, noise, env_key)
         state, measures = learn(self.agent, state, trajectory, learn_key, progress)
         return state, carry, {**measures, "flaw": self.flaws.first(trajectory)}

@@ -1,5 +1,6 @@
 """Collects from environments that run in Python: a compiled policy, called from a plain loop."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ from jax import Array
 
 from playout.control import backend
 from playout.control.agent import Agent, Trajectory
-from playout.control.backend import ENVS, PER_ENV, SHARED, PER_STEP, Grid, over_seeds
+from playout.control.backend import ENVS, PER_ENV, PER_STEP, SHARED, Grid, over_seeds
 from playout.control.collector import Endings, Measures, as_key, held, learn, round_keys
 from playout.control.distributions import GREEDY
 from playout.control.tally import Flaws, moment
@@ -46,14 +47,17 @@ class HostCollector:
             raise PlayoutError(f"At reset, {fault}") from fault.__cause__
 
     def play(self, weights: Any, sample: bool, stop: Stop) -> Endings:
-        path = self._collect(weights, PLAY_STEPS, 1 if sample else None, stop, even=False)
+        path, _ = self._collect(weights, PLAY_STEPS, self._noise if sample else self._greedy, stop)
         return Endings(*map(self._by_seed, (path.ended, path.length, path.total)))
 
     def train(
         self, state: Any, first: int, progress: np.ndarray, stop: Stop
     ) -> tuple[Any, Measures]:
-        settings = self.agent.settings
-        path = self._collect(state.weights, settings.rollout_steps, settings.noise_hold, stop)
+        steps, hold = self.agent.settings.rollout_steps, self.agent.settings.noise_hold
+        path, skipped = self._collect(
+            state.weights, steps, lambda n: held(self._noise(n), hold, progress[0]), stop
+        )
+        path = _evened(path, skipped, steps) if skipped.any() else path
         state, measures = self._learn(*self._lesson(state, path, first, progress[0]))
         return state, jax.device_get(measures)
 
@@ -61,7 +65,7 @@ class HostCollector:
         steps, count = self.agent.settings.rollout_steps, self.envs.count
         records = np.zeros((steps + 1, count), self.latest.dtype)
         actions = np.zeros((steps, count, self.envs.spaces.actions.size), np.float32)
-        self._actions(self._local(state.weights), self._noise(1, None)[0])
+        self._actions(self._local(state.weights), self._greedy(1)[0])
         blank = self._trajectory(records, actions)
         jax.block_until_ready(self._learn(*self._lesson(state, blank, 0, np.float32(0))))
 
@@ -70,41 +74,38 @@ class HostCollector:
         return state, jax.tree.map(self._by_seed, path), keys, progress
 
     def _collect(
-        self, weights: Any, steps: int, hold: int | None, stop: Stop, even: bool = True
-    ) -> Trajectory:
-        """[steps, seeds * envs], greedy if `hold` is None. `even` leaves out skipped steps."""
+        self, weights: Any, steps: int, draw: Callable[[int], np.ndarray], stop: Stop
+    ) -> tuple[Trajectory, np.ndarray]:
+        """Steps until every copy has `steps` transitions. Also flags the steps that were none."""
         weights, records, actions = self._local(weights), [self.latest], []
-        missing = steps
+        missing, continuous = steps, self.envs.spaces.actions.controls > 0
         try:
             while missing > 0:
-                for noise in self._noise(missing, hold):
+                for noise in draw(missing):
                     if stop():
                         raise Stopped
                     action = self._actions(weights, noise)
-                    if self.envs.spaces.actions.controls and np.isnan(action).any():
+                    if continuous and np.isnan(action).any():
                         raise EnvFault("the policy's action is NaN. Lower the learning rate.")
                     self.latest = self.envs.step(action)
                     records.append(self.latest)
                     actions.append(action)
                 joined = _joined(records)
-                missing = even and steps - (~joined["skipped"][1:]).sum(axis=0).min()
+                missing = steps - (~joined["skipped"][1:]).sum(axis=0).min()
         except EnvFault as fault:
             raise self._explained(fault, records, actions) from fault.__cause__
-        path = self._checked(joined, np.array(actions))
-        return (
-            _evened(path, joined["skipped"][1:], steps) if even and len(actions) > steps else path
-        )
+        return self._checked(joined, np.array(actions)), joined["skipped"][1:]
 
     def _actions(self, weights: Any, noise: np.ndarray) -> np.ndarray:
         latest = self.latest
         mask = latest["mask"] if self.envs.spaces.masked else None
         return np.asarray(self._act(weights, parts_in(latest["observation"]), mask, noise))
 
-    def _noise(self, steps: int, hold: int | None) -> np.ndarray:
-        shape = (steps, self.envs.count, self.agent.model.noise_size)
-        if hold is None:
-            return np.full(shape, GREEDY, np.float32)
-        return held(self.rng.random(shape, np.float32), hold)
+    def _noise(self, steps: int) -> np.ndarray:
+        return self.rng.random((steps, self.envs.count, self.agent.model.noise_size), np.float32)
+
+    def _greedy(self, steps: int) -> np.ndarray:
+        return np.full((steps, self.envs.count, self.agent.model.noise_size), GREEDY, np.float32)
 
     def _checked(self, records: np.ndarray, actions: np.ndarray) -> Trajectory:
         """The trajectory, with each episode's length and total carried on from the last call."""
@@ -125,7 +126,8 @@ class HostCollector:
         return Trajectory(
             parts_in(before["observation"]), before["mask"], actions,
             after["reward"].astype(np.float32), after["terminated"], after["truncated"],
-            parts_in(after["successor"]), ended, np.zeros(ended.shape, np.int32), np.zeros(ended.shape),
+            parts_in(after["successor"]), ended, length=np.zeros(ended.shape, np.int32),
+            total=np.zeros(ended.shape),
         )  # fmt: skip
 
     def _explained(self, fault: EnvFault, records: list[Any], actions: list[Any]) -> PlayoutError:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import jax
@@ -86,17 +87,15 @@ def _rows(measures: Measures) -> list[Row]:
     }
     rows = []
     for i, counts in enumerate(episodes.tolist()):
-        count, totals = sum(counts), returns[i].tolist()
-        row: Row = {"episodes": int(count)}
-        if count:
-            row |= {
-                "return": _short(sum(totals) / count),
-                "length": _short(lengths[i].sum() / count),
-            }
+        by_seed = [
+            total / n if n else None for total, n in zip(returns[i].tolist(), counts, strict=True)
+        ]
+        row: Row = {"episodes": int(sum(counts))}
+        if row["episodes"]:
+            row["return"] = _short(fmean(mean for mean in by_seed if mean is not None))
+            row["length"] = _short(lengths[i].sum() / row["episodes"])
         if len(counts) > 1:
-            row["seed_returns"] = [
-                _short(t / n) if n else None for t, n in zip(totals, counts, strict=True)
-            ]
+            row["seed_returns"] = [mean and _short(mean) for mean in by_seed]
         rows.append(row | {name: _short(values[i]) for name, values in means.items()})
     return rows
 

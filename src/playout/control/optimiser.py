@@ -60,14 +60,18 @@ class Optimiser:
                 batch = unpack(table.at[rows].get(mode="promise_in_bounds"))
                 gradient, measures = jax.grad(loss, has_aux=True)(unflatten(flat), batch)
                 gradient = ravel_pytree(gradient)[0]
-                direction, state = self.direction.update(gradient if apart else average(gradient), state)
+                direction, state = self.direction.update(
+                    gradient if apart else average(gradient), state
+                )
                 return (flat - rate * direction, state), measures
 
             (flat, state), measures = jax.lax.scan(step, (flat, state), batches)
             return unflatten(flat), state, jax.tree.map(jnp.mean, measures)
 
         tasks = [functools.partial(fit, *one) for one in zip(losses, networks, states, strict=True)]
-        fitted, moved, measures = zip(*(_one_each(tasks) if apart else [t() for t in tasks]), strict=True)
+        fitted, moved, measures = zip(
+            *(_one_each(tasks) if apart else [t() for t in tasks]), strict=True
+        )
         return list(fitted), list(moved), {name: x for one in measures for name, x in one.items()}
 
 
@@ -87,11 +91,15 @@ def _packed(data: Any) -> tuple[Array, Callable[[Array], Any]]:
     """One float32 table [rows, columns], so that a minibatch is one gather, and its inverse."""
     leaves, structure = jax.tree.flatten(data)
     widths = [math.prod(x.shape[1:]) for x in leaves]
-    columns = [x.reshape(len(x), n).astype(jnp.float32) for x, n in zip(leaves, widths, strict=True)]
+    columns = [
+        x.reshape(len(x), n).astype(jnp.float32) for x, n in zip(leaves, widths, strict=True)
+    ]
 
     def unpack(table: Array) -> Any:
         parts = zip(jnp.split(table, np.cumsum(widths)[:-1], axis=1), leaves, strict=True)
-        return structure.unflatten(p.reshape(len(p), *x.shape[1:]).astype(x.dtype) for p, x in parts)
+        return jax.tree.unflatten(
+            structure, (p.reshape(len(p), *x.shape[1:]).astype(x.dtype) for p, x in parts)
+        )
 
     return jnp.concatenate(columns, axis=1), unpack
 
@@ -105,5 +113,5 @@ def minibatches(key: Array, rows: int, batch_size: int, epochs: int) -> Array:
     count = math.ceil(rows / batch_size)
     size = math.ceil(rows / count)
     starts = (jax.random.uniform(key, (epochs, 1, size)) * count).astype(jnp.int32)
-    dealt = np.arange(size) * count + (np.arange(count)[:, None] + starts) % count
+    dealt: Any = np.arange(size) * count + (np.arange(count)[:, None] + starts) % count
     return dealt.reshape(-1, size) % rows

@@ -21,7 +21,7 @@ class Policy:
         self.weights, self.longest_episode = weights, longest_episode
         self._on_device = jax.device_put(weights)
         self._rng = np.random.default_rng()
-        self._all_legal = np.ones((1, sum(self.spaces.actions.counts)), bool)
+        self._all_legal: Any = np.ones((1, sum(self.spaces.actions.counts)), bool)
         self._act, self._value = backend.jit(self._raw_action), backend.jit(agent.model.value)
         self._probabilities = backend.jit(self._flat_probabilities)
 

@@ -38,7 +38,7 @@ class CompiledEnv:
             jax.random.wrap_key_data(x, impl="threefry2x32") if _is_key(like) else x
             for x, like in zip(state, self._types, strict=True)
         ]
-        return self._packed(self._step(key, self._structure.unflatten(leaves), action))
+        return self._packed(self._step(key, jax.tree.unflatten(self._structure, leaves), action))
 
     def _packed(self, step: Step) -> Step:
         state = tuple(
@@ -95,4 +95,4 @@ class CompiledEnv:
 
 
 def _is_key(like: jax.ShapeDtypeStruct) -> bool:
-    return jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(like.dtype, jax.dtypes.prng_key)

@@ -46,7 +46,7 @@ class Spaces:
         else:
             return
         raise PlayoutError(
-            f"The policy was trained for the {kind} space {ours}, but this environment has {theirs}."
+            f"The policy was trained for the {kind} space {ours}, but the environment has {theirs}."
         )
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 
 from playout.envs.host import Copies, EnvFault, HostEnvs, parts_in, record_type, spaces_of
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError, describe, where_defined
 
 
-def adapt(env: VectorEnv[Any, Any, Any], borrowed: bool) -> HostEnvs:
-    base: Any = env.unwrapped
+def adapt(env: Any, borrowed: bool) -> HostEnvs:
+    base = env.unwrapped
     if _mode(env) is AutoresetMode.SAME_STEP and _reuses_its_arrays(base):
         # Its reset would overwrite info["final_obs"] before anyone could read it.
         if env is not base:

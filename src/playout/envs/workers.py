@@ -35,6 +35,7 @@ EXCHANGE_SECONDS = 20e-6  # for one message to a worker and one back
 CLOSE_SECONDS = 2.0
 MAX_WORKERS = 16
 SPIN_SECONDS = 500e-6  # waking a sleeping process costs as much as many cheap steps
+MOST_LATE = 0.04  # the share of recent messages that may come after the spin
 RESET, STEP, RECORDS, FAULT = b"R", b"S", b"O", b"F"
 
 
@@ -52,7 +53,9 @@ def workers_worth_starting(scratch: Copies, count: int, steps: float) -> int:
 
 def _time_a_step(scratch: Copies) -> tuple[float, bool]:
     env, actions = scratch.envs[0], scratch.spaces.actions
-    raw, walls, computing = np.zeros((1, actions.size), np.float32), [], []
+    raw = np.zeros((1, actions.size), np.float32)
+    walls: list[float] = []
+    computing: list[float] = []
     deadline, fresh = time.perf_counter() + PROBE_SECONDS, True
     with contextlib.suppress(Exception):  # training meets the same fault, and can say when
         while len(walls) < 3 or (len(walls) < PROBE_STEPS and time.perf_counter() < deadline):
@@ -132,7 +135,7 @@ class Pool:
 
 class Worker:
     def __init__(self, count: int, spin: float) -> None:
-        self.count, self.spin = count, spin
+        self.count = count
         ours, theirs = socket.socketpair()
         setup = json.dumps([theirs.fileno(), count, spin])
         with theirs:
@@ -144,6 +147,7 @@ class Worker:
                 start_new_session=True,  # Ctrl-C is for the trainer, which saves first
             )
         self.connection = Connection(ours.detach())
+        self.inbox = Inbox(self.connection, spin)
 
     def send(self, message: bytes) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead worker
@@ -151,7 +155,7 @@ class Worker:
 
     def receive(self, first_copy: int) -> bytes:
         try:
-            message = _receive(self.connection, self.spin)
+            message = self.inbox.receive()
         except (EOFError, OSError):
             self.join()
             raise EnvFault(
@@ -171,12 +175,21 @@ class Worker:
             self.process.wait()
 
 
-def _receive(connection: Connection, spin: float) -> bytes:
-    poll, deadline = select.poll(), time.perf_counter() + spin
-    poll.register(connection, select.POLLIN)
-    while time.perf_counter() < deadline and not poll.poll(0):
-        os.sched_yield()
-    return connection.recv_bytes()
+class Inbox:
+    """Watches for a message before sleeping on it, unless that keeps failing, as on a busy CPU."""
+
+    def __init__(self, connection: Connection, spin: float) -> None:
+        self.connection, self.spin, self.late = connection, spin, 0.0
+        self.poll = select.poll()
+        self.poll.register(connection, select.POLLIN)
+
+    def receive(self) -> bytes:
+        deadline = time.perf_counter() + self.spin
+        while self.late < MOST_LATE and time.perf_counter() < deadline and not self.poll.poll(0):
+            pass
+        message = self.connection.recv_bytes()
+        self.late += 0.01 * ((time.perf_counter() > deadline) - self.late)
+        return message
 
 
 def _module_files() -> dict[str, str | None]:
@@ -216,10 +229,10 @@ def _serve(connection: Connection, count: int, spin: float) -> None:
     except Exception as error:
         raise EnvFault(describe(error), 0, resetting=True) from error
     with contextlib.closing(copies):
-        reply = b""
+        inbox, reply = Inbox(connection, spin), b""
         while True:
             connection.send_bytes(RECORDS + reply)
-            message = _receive(connection, spin)
+            message = inbox.receive()
             if message.startswith(RESET):
                 reply = copies.reset(int(message[1:])).tobytes()
             else:

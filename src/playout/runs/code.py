@@ -17,7 +17,6 @@ from platformdirs import user_state_path
 from playout.errors import PlayoutError, describe
 
 
-
 def is_code(name: str) -> bool:
     return ":" in name
 

@@ -33,6 +33,7 @@ class RunFolder:
         self.config_file = self.path / "config.json"
         self.log_file = self.path / "metrics.jsonl"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
+        self.lock_file = self.path / ".lock"
 
     @classmethod
     def numbered(cls, name: str) -> "RunFolder":
@@ -56,7 +57,7 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """One writer at a time. The system frees the lock of a process that was killed."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        lock = filelock.FileLock(self.lock_file, blocking=False)
         with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -82,6 +83,9 @@ class RunFolder:
                 if not self.checkpoint_file.exists() and not self.rows():
                     self.log_file.unlink(missing_ok=True)
                     self.config_file.unlink()
+                    with contextlib.suppress(OSError):  # it stays if it holds anything else
+                        self.lock_file.unlink()
+                        self.path.rmdir()
                 raise
 
     def write_config(self, config: Config) -> None:

@@ -28,7 +28,7 @@ def drive(
 
     Returns the saved policy's score, if there was time for one, and the signal, if there was one.
     """
-    with _caught_signals() as caught, progress:
+    with _caught_signals() as caught:
         loop = _Loop(job, folder, plan, at, progress, caught)
         with contextlib.suppress(Stopped):
             loop.train()
@@ -60,15 +60,16 @@ class _Loop:
         return self.at.seconds
 
     def stop(self) -> bool:
-        return bool(self.caught) or self.clock() >= self.plan.seconds
+        """Out of time only once there is something to show for it."""
+        return bool(self.caught) or (self.clock() >= self.plan.seconds and self.at.step > 0)
 
     def train(self) -> None:
         at, plan = self.at, self.plan
         while not (at.reached or self.stop()):
-            # Evaluations fall on steps, not seconds, so that a resumed run stops where it would have.
+            # Evaluations fall on steps, not seconds, so a resumed run stops where it would have.
             if plan.until is not None and at.step >= at.evaluate_at:
                 self.evaluate()
-            elif plan.spent(at):
+            elif plan.steps_left(at) <= 0:
                 break
             else:
                 self.advance()
@@ -94,7 +95,7 @@ class _Loop:
         self.round_seconds = max(took / len(rows), 1e-9)
         if plan.steps_left(at) <= 0:
             at.evaluate_at = at.step
-        self.progress.update(at, rows)
+        self.progress.update(rows)
 
     def evaluate(self) -> None:
         at = self.at
@@ -111,7 +112,8 @@ class _Loop:
             return bool(self.caught) or time.monotonic() > deadline
 
         if self.score is None and not self.caught:
-            self.score = self.job.evaluate(self.at.step, None, stop).score
+            verdict = self.job.evaluate(self.at.step, self.plan.until, stop)
+            self.score, self.at.reached = verdict.score, verdict.holds or self.at.reached
 
     def save(self) -> None:
         began = self.clock()

@@ -49,9 +49,6 @@ class Plan:
     def steps_left(self, at: Position) -> float:
         return math.inf if self.steps is None else self.steps - at.step
 
-    def spent(self, at: Position) -> bool:
-        return self.steps_left(at) <= 0 or at.seconds >= self.seconds
-
     def extended(self, asked: "Plan", at: Position) -> "Plan":
         """The plan to resume with: new totals replace old ones, and limits already met lapse."""
         if asked.steps not in (None, self.steps) and asked.steps_left(at) < 0:

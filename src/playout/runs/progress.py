@@ -21,23 +21,31 @@ class Curve:
     """The mean return over a whole run in bounded memory: neighbours merge when it fills up."""
 
     def __init__(self) -> None:
-        self.points: list[list[float]] = []  # [sum of returns, episodes]
+        self.points: list[np.ndarray] = []  # each [2, seeds]: the sum of returns, and their weight
         self.rows_per_point, self.rows = 1, 0
 
     def add(self, row: Row) -> None:
         if not row.get("episodes"):
             return
-        if self.rows % self.rows_per_point == 0:
+        returns = row.get("seed_returns") or [row["return"]]
+        weights = [0 if mean is None else row["episodes"] for mean in returns]
+        point = np.array([[mean or 0 for mean in returns], [1.0] * len(returns)]) * weights
+        if self.rows % self.rows_per_point:
+            self.points[-1] += point
+        else:
             if len(self.points) == CURVE_WIDTH:
-                self.points = np.reshape(self.points, (-1, 2, 2)).sum(axis=1).tolist()
+                self.points = list(map(np.add, self.points[::2], self.points[1::2]))
                 self.rows_per_point *= 2
-            self.points.append([0.0, 0.0])
-        self.points[-1][0] += row["return"] * row["episodes"]
-        self.points[-1][1] += row["episodes"]
+            self.points.append(point)
         self.rows += 1
 
     def means(self) -> list[float]:
-        return [total / episodes for total, episodes in self.points if episodes]
+        """Seeds count alike, however many episodes each ends; one that ended none is carried on."""
+        means, latest = [], np.array(np.nan)
+        for totals, weights in tuple(self.points):  # training adds to them meanwhile
+            latest = np.where(weights > 0, totals / np.maximum(weights, 1), latest)
+            means.append(float(np.nanmean(latest)))
+        return means
 
     def draw(self) -> list[str]:
         means = np.array(self.means())
@@ -56,29 +64,26 @@ class Curve:
 class Progress:
     """Redraws from a thread of its own, so that a slow round never leaves the screen still."""
 
-    def __init__(
-        self, title: str, plan: Plan, at: Position, history: Sequence[Row], quiet: bool
-    ) -> None:
-        self.title, self.plan, self.quiet = title, plan, quiet
+    def __init__(self, title: str, plan: Plan, at: Position, quiet: bool) -> None:
+        self.title, self.plan, self.at, self.quiet = title, plan, at, quiet
         self.curve = Curve()
-        self.update(at, history)
         self.began = time.monotonic() - at.seconds
         self.finished = threading.Event()
         show = self._show_live if sys.stderr.isatty() else self._show_plain
         self.thread = threading.Thread(target=show, daemon=True)
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> "Progress":
         if not self.quiet:
             self.thread.start()
+        return self
 
     def __exit__(self, *error: Any) -> None:
         self.finished.set()
         if not self.quiet:
             self.thread.join()
 
-    def update(self, at: Position, rows: Sequence[Row]) -> None:
-        self.at = at
-        for row in rows:
+    def update(self, rows: Sequence[Row]) -> None:
+        for row in () if self.quiet else rows:
             self.curve.add(row)
 
     def line(self) -> str:
@@ -89,7 +94,7 @@ class Progress:
             parts.append(f"{at.steps_per_second:,.0f} steps/s")
         parts.append(f"{_duration(seconds)} so far")
         if at.step and not self.finished.is_set():
-            left = min(plan.seconds - seconds, plan.steps_left(at) * at.seconds / at.step)
+            left = min(plan.seconds - at.seconds, plan.steps_left(at) * at.seconds / at.step)
             parts.append(f"{_duration(left)} left")
         return " | ".join(parts)
 
