@@ -8,6 +8,7 @@ demo: .venv/.installed
 	$(BIN)/playout train ppo Pendulum-v1
 
 test: .venv/.installed
+	find src -name '*.nb[ic]' -delete  # Numba's cache misses edits to what a kernel calls
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 lint: .venv/.installed
@@ -18,6 +19,7 @@ lint: .venv/.installed
 bench: .venv/.installed
 	$(INSTALL) ".[bench]"
 	$(BIN)/python benchmarks/ppo.py
+	$(BIN)/python benchmarks/exact.py $(if $(DATA),--data $(DATA))
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

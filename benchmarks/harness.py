@@ -15,17 +15,19 @@ from platformdirs import user_cache_path
 
 HERE = Path(__file__).parent
 PEERS = user_cache_path("playout-peers")
+JAX = f"jax=={importlib.metadata.version('jax')}"  # peers get the same as ours
 REQUIREMENTS = {
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
-    "sb3": ["stable-baselines3==2.9.*", "sbx-rl==0.28.*", "torch==2.13.0", "gymnasium[box2d]"],
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", JAX],
+    "sb3": ["stable-baselines3==2.9.*", "sbx-rl==0.28.*", "torch==2.13.0", "gymnasium[box2d]", JAX],
+    "exact": ["quantecon>=0.11", "mabwiser==2.7.*"],
 }
 
 
 def peer_python(name: str) -> Path:
-    """The interpreter of a peer's own environment, which gets the same JAX as ours."""
+    """The interpreter of a peer's own environment."""
     folder = PEERS / name
     python, stamp = folder / "bin" / "python", folder / "installed.json"
-    wanted = [*REQUIREMENTS[name], f"jax=={importlib.metadata.version('jax')}"]
+    wanted = REQUIREMENTS[name]
     if not stamp.exists() or json.loads(stamp.read_text()) != wanted:
         venv.create(folder, with_pip=True, clear=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
@@ -42,14 +44,14 @@ def compile_our_bytecode() -> None:
     compileall.compile_dir(HERE.parent / "src", quiet=1)
 
 
-def run(command: Sequence[object], cache: Path) -> dict[str, Any]:
+def run(
+    command: Sequence[object], cache: Path | None = None, timeout: float | None = None
+) -> dict[str, Any]:
     """Runs a command whose last line of output is JSON, with `cache` as JAX's compilation cache."""
-    variables = {
-        **os.environ,
-        "JAX_COMPILATION_CACHE_DIR": str(cache),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-    done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
+    variables = {**os.environ, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    variables |= {"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {}
+    words = list(map(str, command))
+    done = subprocess.run(words, env=variables, capture_output=True, text=True, timeout=timeout)
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])

@@ -131,3 +131,11 @@ def assert_same_run(one, other):
     assert ours.keys() == theirs.keys()
     assert [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()] == []
     assert Path(one, "metrics.jsonl").read_text() == Path(other, "metrics.jsonl").read_text()
+
+
+def random_mdp(seed, states=6, actions=3):
+    """Dense chances (S, A, S), with many zeros, and rewards (S, A)."""
+    rng = np.random.default_rng(seed)
+    chances = rng.random((states, actions, states)) ** 2
+    chances *= chances >= np.median(chances, axis=2, keepdims=True)
+    return chances / chances.sum(axis=2, keepdims=True), rng.normal(size=(states, actions))

@@ -4,39 +4,40 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = [
-    "Env",
-    "PlayoutError",
-    "Policy",
-    "Run",
-    "Score",
-    "Step",
-    "evaluate",
-    "load",
-    "resume",
-    "train",
-]
 
 if TYPE_CHECKING:
-    from playout.api import Run, evaluate, load, resume, train
+    from playout import bandit
+    from playout.api import Run, evaluate, load, resume, solve, train
     from playout.control.policy import Policy
     from playout.envs.contract import Env, Step
     from playout.errors import PlayoutError
+    from playout.exact.bandits.live import Bandit
+    from playout.exact.mdp import MDP
+    from playout.exact.planning import Solution
     from playout.runs.job import Score
 
+__all__ = [
+    "MDP", "Bandit", "Env", "PlayoutError", "Policy", "Run", "Score", "Solution", "Step", "bandit",
+    "evaluate", "load", "resume", "solve", "train",
+]  # fmt: skip
 # Loaded on first use, so that a command or a worker imports only the framework that it needs.
 _HOMES = {
+    "Bandit": "exact.bandits.live",
     "Env": "envs.contract",
-    "Step": "envs.contract",
+    "MDP": "exact.mdp",
     "PlayoutError": "errors",
     "Policy": "control.policy",
     "Score": "runs.job",
+    "Solution": "exact.planning",
+    "Step": "envs.contract",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'playout' has no attribute {name!r}")
+    if name == "bandit":
+        return importlib.import_module("playout.bandit")
     return getattr(importlib.import_module(f"playout.{_HOMES.get(name, 'api')}"), name)
 
 

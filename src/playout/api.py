@@ -20,6 +20,7 @@ from playout.runs.settings import build, declared
 
 if TYPE_CHECKING:
     from playout.control.policy import Policy
+    from playout.exact.planning import Solution
 
 Folder = str | os.PathLike[str]
 
@@ -76,7 +77,7 @@ def train(
     `preset` and the algorithm's own, which `playout train ALGORITHM --help` lists.
     """
     began = time.monotonic()
-    known = [*declared(Plan), *declared(Setup), *declared(agents.agent_class(algorithm).Settings)]
+    known = [*declared(Plan), *declared(Setup), *declared(agents.settings_class(algorithm))]
     for name in settings.keys() - known:
         raise unknown("setting", name, known)
     given = {name: value for name, value in settings.items() if value is not None}
@@ -126,15 +127,20 @@ def resume(
             return _sit(job, folder, config, at, arrays, quiet, began)
 
 
-def load(run: Folder, *, seed: int | None = None, trust: bool = False) -> "Policy":
-    """A run's policy: that of `seed`, or of the first seed.
+def load(run: Folder, *, seed: int | None = None, trust: bool = False) -> Any:
+    """A run's Policy, that of `seed` or of the first seed, or else a saved Bandit.
 
     A standard policy needs none of the user's code, and so no `trust`.
     """
-    from playout.agents import runs
-
     folder = RunFolder(run)
     config = folder.read_config()
+    if config.algorithm == "bandit":
+        from playout.exact.bandits.live import Bandit
+
+        return Bandit.load(run)
+
+    from playout.agents import runs
+
     seeds = config.setup.all_seeds
     if seed is not None and seed not in seeds:
         raise PlayoutError(f"{folder.path} has seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
@@ -155,7 +161,7 @@ def evaluate(
 
     A run is scored on its own environment unless `env` is given.
     """
-    from playout.agents import runs
+    from playout.agents import runs, scoring
     from playout.control.policy import Policy
 
     how = build(
@@ -165,10 +171,35 @@ def evaluate(
         folder = RunFolder(policy)
         config = folder.read_config()
         env = config.environment.loadable(trust) if env is None else env
-        return runs.score(runs.policies(folder, config), env, how)
+        return scoring.score(runs.policies(folder, config), env, how, config.setup.workers)
     if env is None or not isinstance(policy, Policy):
         raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
-    return runs.score([policy], env, how)
+    return scoring.score([policy], env, how)
+
+
+def solve(
+    mdp: Any,
+    gamma: float | None = None,
+    *,
+    method: str = "auto",
+    tolerance: float | None = None,
+    horizon: int | None = None,
+    policy: Any = None,
+    log: bool = False,
+    **settings: Any,
+) -> "Solution":
+    """The best policy and its values or, given a `policy`, that one's values, with an error bound.
+
+    `mdp` is an MDP, a table (observed transitions if `log`), a map's file, a toy-text id or a
+    textbook name. `gamma` is 0.99, or 1 with a `horizon`. `settings` are `max_iterations` and, for
+    a map, `slip`, `step_reward`, `goal_reward` and `hole_reward`.
+    """
+    from playout.exact import planning, sources, worlds
+
+    grid = {name: settings.pop(name) for name in declared(worlds.GridSettings) if name in settings}
+    settings |= {"gamma": gamma, "method": method, "tolerance": tolerance, "horizon": horizon}
+    how = build(planning.SolveSettings, settings)
+    return planning.solve(sources.resolve(mdp, log, **grid), how, policy)
 
 
 def _sit(
@@ -186,8 +217,10 @@ def _sit(
         job.restore(
             at.step, arrays
         )  # first, so that a checkpoint that does not fit changes nothing
-        folder.write_config(config)
         folder.rewind_log(at)
+        if arrays is not None:  # before the plan, which may have made `at.reached` false
+            folder.save(at, arrays)
+        folder.write_config(config)
         progress.update(folder.rows())
         score, caught = drive(job, folder, config.plan, at, progress)
     reached = None if config.plan.until is None else at.reached

@@ -38,9 +38,11 @@ def test_a_lopsided_box():
     np.testing.assert_allclose(policy.act(0), [5, -0.8], atol=0.08)
 
 
-def test_an_unbounded_box():
-    policy = solved(NOTHING, spaces.Box(-np.inf, np.inf, (1,)), lambda o, a: -((a[0] - 3) ** 2))
-    assert policy.act(0)[0] == pytest.approx(3, abs=0.1)
+@pytest.mark.parametrize(("low", "best"), [(-np.inf, 3), (0, 500)])
+def test_an_unbounded_box(low, best):
+    box = spaces.Box(low, np.inf, (1,))
+    policy = solved(NOTHING, box, lambda o, a: -((a[0] - best) ** 2), steps=25_000)
+    assert policy.act(0)[0] == pytest.approx(best, rel=0.03)
 
 
 def test_nested_observations_and_mixed_actions():
@@ -134,7 +136,7 @@ def test_a_score_reached_on_the_twin_holds_on_gymnasium(env, score):
 
 def test_presets_are_valid_and_yield_to_the_user():
     for preset in agents.presets("ppo").values():
-        build(agents.agent_class("ppo").Settings, {k: v for k, v in preset.items() if k != "steps"})
+        build(agents.settings_class("ppo"), {k: v for k, v in preset.items() if k != "steps"})
 
     def gamma(**settings):
         run = train("Pendulum-v1", **settings)

@@ -28,9 +28,9 @@ def test_train_resume_and_eval():
 
 def test_json_is_alone_on_standard_output_whatever_the_environment_prints():
     Path("noisy.py").write_text(
-        "import gymnasium, os\n"
+        "import ctypes, gymnasium\n"
         "def make():\n"
-        "    print('from Python'); os.write(1, b'from C')\n"
+        "    print('from Python'); ctypes.CDLL(None).puts(b'from C')\n"
         "    return gymnasium.make('CartPole-v1')\n"
     )
     done = cli("train", "ppo", "noisy.py:make", "--steps", 64, "--workers", 1, "--json")
@@ -77,6 +77,13 @@ def test_a_terminal_gets_a_live_curve():
         ("train ppo broken.py:Env", "broken.py:1: 1 / 0"),
         ("train ppo toys:Conter", "Did you mean Counter?"),
         ("train ppo toys:SMALL", "not an environment"),
+        ("solve nowhere.csv", "Cannot read nowhere.csv"),
+        ("solve CartPole-v1", "no table of transitions"),
+        ("solve gamblr", "Did you mean gambler?"),
+        ("solve cliff --slip 0.1", "only for a map"),
+        ("bandit simulte", "Did you mean simulate?"),
+        ("bandit simulate --arms 5 9 --strategies thompson", "from 0 to 1"),
+        ("demo clif", "Did you mean cliff?"),
         ("eval nowhere", "not a run folder"),
         ("resume nowhere", "not a run folder"),
     ],
@@ -97,3 +104,26 @@ def test_help_and_list(capsys):
     shown = capsys.readouterr().out
     assert "--gae-lambda" in shown
     assert "Pendulum-v1" in shown
+
+
+def test_solve():
+    Path("loop.csv").write_text("state,action,next_state,probability,reward\n=A1,stay,=A1,1,1\n")
+    solved = cli_json("solve", "loop.csv", "--gamma", 0.9, "--out", "best.csv")
+    assert (solved["values"], solved["policy"]) == (pytest.approx({"=A1": 10}), {"=A1": "stay"})
+    assert solved["error_bound"] <= 1e-6
+    unfinished = cli("solve", "Taxi-v4", "--max-iterations", 1)
+    assert (unfinished.returncode, "NOT converge" in unfinished.stdout) == (1, True)
+
+
+def test_bandit_commands():
+    simulated = cli_json(
+        "bandit", "simulate", "--arms", 0.1, 0.9, "--strategies", "thompson", "--runs", 50
+    )
+    assert simulated["strategies"]["thompson"]["regret"]["high"] < 10
+    assert Path(simulated["picture"]).exists()
+    Path("log.csv").write_text("Shown;Bought;Propensity\n" + "red;0;0,5\nblue;1;0,5\n" * 100)
+    columns = "--action", "shown", "--reward", "bought"
+    fitted = cli_json("bandit", "fit", "log.csv", *columns)
+    assert fitted["means"] == {"blue": 1, "red": 0}
+    valued = cli_json("bandit", "evaluate", "log.csv", *columns, "--policy", fitted["run"])
+    assert (valued["ips"]["mean"], valued["supported"]) == (pytest.approx(1), True)

@@ -154,3 +154,31 @@ def test_episodes_longer_than_a_round_are_logged_whole():
     rows = train(lambda: Counter(37), 400, num_envs=2, rollout_steps=10).metrics
     assert {(row["return"], row["length"]) for row in rows if row["episodes"]} == {(37, 37)}
     assert sum(row["episodes"] for row in rows) == 10
+
+
+def test_a_state_that_becomes_a_float_only_later_is_not_rounded():
+    class Lagging(CompiledAB):
+        max_steps = 3
+
+        def reset(self, key, params):
+            return playout.Step((0, 0), jnp.zeros(1))
+
+        def step(self, key, state, action, params):
+            return playout.Step((state[0] + 0.5, state[0]), jnp.zeros(1), reward=state[1])
+
+    assert train(Lagging).score.mean == 0.5
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_a_counter_may_pass_its_space_in_a_terminal_state(vector):
+    class Days(Counter):
+        observation_space = gym.spaces.Discrete(5, dtype="int32")
+
+        def reset(self, **options):
+            return 0, super().reset(**options)[1]
+
+        def step(self, action):
+            return self.time + 1, *super().step(action)[1:]
+
+    env = SyncVectorEnv([Days] * 2) if vector else Days
+    assert playout.evaluate(train(env).policy, env).mean == 5

@@ -8,10 +8,11 @@ from jax.sharding import PartitionSpec
 from scipy.stats import norm
 
 from playout.control.backend import ENVS, Grid
-from playout.control.distributions import GREEDY, Choices, Gaussian, Joint
+from playout.control.distributions import Choices, Gaussian, Joint
 from playout.control.networks import apply_layers, init_layers
 from playout.control.normalisers import Moments
 from playout.control.optimiser import Optimiser, minibatches
+from playout.control.trajectory import GREEDY
 
 SAME, SPLIT = PartitionSpec(), PartitionSpec(ENVS)
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
-from playout.envs.classic import TWINS
+from playout.envs import classic
+from playout.envs.sources import TWINS
 
 
 def pumping(env, state):
@@ -17,7 +18,7 @@ def pumping(env, state):
 
 @pytest.mark.parametrize("name", TWINS)
 def test_a_twin_matches_step_for_step(name):
-    real, twin = gym.make(name), TWINS[name]()
+    real, twin = gym.make(name), getattr(classic, TWINS[name])()
     assert (twin.observation_space, twin.action_space) == (
         real.observation_space,
         real.action_space,
@@ -44,7 +45,7 @@ def test_a_twin_matches_step_for_step(name):
 
 @pytest.mark.parametrize("name", TWINS)
 def test_a_twin_starts_from_the_same_distribution(name):
-    real, twin = gym.make(name), TWINS[name]()
+    real, twin = gym.make(name), getattr(classic, TWINS[name])()
     theirs = np.array([real.reset(seed=seed)[0] for seed in range(2000)])
     keys = jax.random.split(jax.random.key(0), 2000)
     ours = jax.vmap(lambda key: twin.reset(key, twin.params).observation)(keys)

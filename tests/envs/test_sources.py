@@ -145,3 +145,47 @@ def test_masks_through_a_vector_environment(mode, through_info):
         [lambda: Alternating(3), lambda: Alternating(4)], autoreset_mode=mode
     )
     assert train(env).score.mean == 3.5
+
+
+def test_copies_with_a_generator_of_their_own_play_different_episodes():
+    class OwnLuck(Counter):
+        def __init__(self):
+            super().__init__(length=1)
+            self.rng = np.random.default_rng(42)
+
+        def step(self, action):
+            return np.zeros(2), self.rng.random(), True, False, {}
+
+    score = playout.evaluate(train(OwnLuck).policy, OwnLuck, episodes=16)
+    assert score.high - score.low > 0.2
+
+
+def test_an_instance_that_a_function_closes_over_trains_alone():
+    base = Counter()
+    env = gym.wrappers.TransformReward(base, lambda reward: base.time)
+    assert {row["return"] for row in train(env).metrics if row["episodes"]} == {15}
+
+
+def test_statistics_that_would_not_be_saved_are_refused():
+    with pytest.raises(playout.PlayoutError, match="Remove the NormalizeObservation"):
+        train(gym.wrappers.NormalizeObservation(Counter()))
+
+
+def test_a_run_on_an_instance_resumes_by_id():
+    run = train(gym.make("CartPole-v1"))
+    assert playout.resume(run, steps=512, env="CartPole-v1", quiet=True).steps == 512
+
+
+def test_a_simulator_that_bears_one_copy_is_never_made_twice():
+    live = []
+
+    class Licensed(Counter):
+        def close(self):
+            live.remove(self)
+
+    def make():
+        assert not live
+        live.append(Licensed())
+        return live[0]
+
+    assert playout.evaluate(train(make, num_envs=1), make).mean == 5

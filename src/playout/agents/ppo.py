@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from playout.control.agent import Trajectory
 from playout.control.networks import ACTIVATIONS, Actor, ActorCritic, Layer, Weights
 from playout.control.normalisers import Moments
 from playout.control.optimiser import Optimiser
+from playout.control.trajectory import Trajectory
 from playout.envs.parts import width_of
 from playout.envs.spaces import Spaces
 from playout.maths.returns import generalised_advantages

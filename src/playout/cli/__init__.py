@@ -7,8 +7,8 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn, TextIO
 
 from playout import __version__
 from playout.cli.arguments import Parser, Result
@@ -18,13 +18,17 @@ COMMANDS = {
     "train": "train an algorithm on an environment",
     "resume": "go on with a run from its last checkpoint",
     "eval": "score a run's policy on fresh episodes",
-    "list": "show the algorithms and environments",
+    "solve": "find an MDP's best policy, with an error bound",
+    "bandit": "compare bandit strategies, fit one to a log, or value a policy from a log",
+    "demo": "reproduce a textbook result, with a picture",
+    "list": "show the algorithms, environments, strategies and demos",
 }
 
 
 def run() -> NoReturn:
     # Imports and tracing make many lasting objects; rescanning them is a sixth of a short run.
     gc.set_threshold(100_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
@@ -33,15 +37,20 @@ def run() -> NoReturn:
 def main(words: Sequence[str]) -> int:
     try:
         args = _parse(words)
-        with _output_diverted(args.json):
-            result: Result = args.main(args)
+        output = _diverted_output() if args.json else sys.stdout
+        result: Result = args.main(args)
     except PlayoutError as error:
         print(f"playout: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("playout: stopped.", file=sys.stderr)
         return 130
-    print(json.dumps(_strict(result.data)) if args.json else result.text)
+    with contextlib.suppress(BrokenPipeError):  # as under `| head`
+        print(
+            json.dumps(_strict(result.data())) if args.json else result.text,
+            file=output,
+            flush=True,
+        )
     return result.status
 
 
@@ -65,26 +74,18 @@ def _parse(words: Sequence[str]) -> Any:
     return parser.parse(words or ["--help"])
 
 
-@contextlib.contextmanager
-def _output_diverted(divert: bool) -> Iterator[None]:
-    """Sends what an environment prints, even from C or a worker, to standard error."""
-    if not divert:
-        yield
-        return
+def _diverted_output() -> TextIO:
+    """Keeps standard output for us. All else printed, even from C or at exit, goes to errors."""
     sys.stdout.flush()
     original = os.dup(1)
     os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(original, 1)
-        os.close(original)
+    return os.fdopen(original, "w")
 
 
 def _strict(data: Any) -> Any:
     """JSON has no infinity."""
     if isinstance(data, dict):
         return {key: _strict(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_strict, data))
     return None if isinstance(data, float) and not math.isfinite(data) else data

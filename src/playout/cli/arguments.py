@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from playout.errors import PlayoutError, unknown
@@ -11,7 +11,7 @@ from playout.runs.settings import declared, kind_of
 
 class Result(NamedTuple):
     text: str
-    data: dict[str, Any]  # for --json
+    data: Callable[[], dict[str, Any]]  # for --json; built only if asked for
     status: int = 0
 
 
@@ -45,6 +45,8 @@ class Parser(argparse.ArgumentParser):
                 options["nargs"] = "*"
             elif kind is str:
                 options = {"metavar": "|".join(field.metadata["choices"])}
+            elif kind is Any:
+                options = {"metavar": "FILE"}
             elif kind is bool:
                 options = {"type": truth, "nargs": "?", "const": True, "metavar": "true|false"}
                 group.add_argument(

@@ -14,4 +14,4 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
 
 def main(args: Namespace) -> Result:
     score = api.evaluate(args.run, args.env, trust=args.trust, **args.settings)
-    return Result(f"Return: {score}", asdict(score))
+    return Result(f"Return: {score}", lambda: asdict(score))

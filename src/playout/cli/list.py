@@ -2,8 +2,9 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
 
-from playout import agents
+from playout import agents, demos
 from playout.cli.arguments import Parser, Result
+from playout.exact.names import PROBLEMS
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
@@ -13,19 +14,26 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
 def main(args: Namespace) -> Result:
     import gymnasium
 
-    from playout.envs.classic import TWINS
+    from playout.envs.sources import TWINS
+    from playout.exact.bandits.strategies import STRATEGIES
 
-    environments = {
-        "compiled": list(TWINS),
-        "presets": sorted({env for name in agents.ALGORITHMS for env in agents.presets(name)}),
-        "gymnasium": sorted(gymnasium.registry),
+    presets = sorted({env for name in agents.ALGORITHMS for env in agents.presets(name)})
+    sections = {
+        "strategies": ("Bandit strategies", list(STRATEGIES)),
+        "demos": ("Demos", list(demos.DEMOS)),
+        "mdps": ("Textbook MDPs, to solve or train on", list(PROBLEMS)),
+        "compiled": ("Environments with a compiled twin", list(TWINS)),
+        "presets": ("With tuned presets", presets),
+        "gymnasium": ("All of Gymnasium's ids", sorted(gymnasium.registry)),
     }
-    titles = ("Environments that run compiled", "With tuned presets", "All of Gymnasium's ids")
     lines = [
         "Algorithms",
-        *(f"  {name:<20}{text}" for name, (_, text) in agents.ALGORITHMS.items()),
+        *(f"  {name:<22}{text}" for name, (_, text) in agents.ALGORITHMS.items()),
     ]
-    for title, names in zip(titles, environments.values(), strict=True):
+    for title, names in sections.values():
         wrapped = textwrap.wrap(", ".join(names), 96, break_on_hyphens=False)
         lines += ["", title, *(f"  {line}" for line in wrapped)]
-    return Result("\n".join(lines), {"algorithms": list(agents.ALGORITHMS), **environments})
+    data = {"algorithms": list(agents.ALGORITHMS)} | {
+        key: names for key, (_, names) in sections.items()
+    }
+    return Result("\n".join(lines), lambda: data)

@@ -13,7 +13,9 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument(
         "algorithm", metavar="ALGO", help=f"{names}; with --help, shows its settings"
     )
-    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, file.py:Name or module:Name")
+    parser.add_argument(
+        "env", metavar="ENV", help="a Gymnasium id, an MDP, file.py:Name or module:Name"
+    )
     parser.add_argument("--out", metavar="RUN", help="a new folder (runs/ALGO-ENV)")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     parser.add_settings(Plan, "when to stop")
@@ -21,7 +23,7 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
     first = [word for word in words[:1] if not word.startswith("-")]
     for name in (first or [word for word in words if word in agents.ALGORITHMS])[:1]:
         title = f"{name} (the spaces or a preset may change these defaults)"
-        parser.add_settings(agents.agent_class(name).Settings, title)
+        parser.add_settings(agents.settings_class(name), title)
 
 
 def main(args: Namespace) -> Result:
@@ -41,4 +43,4 @@ def summary(training: Callable[[], api.Run]) -> Result:
     except api.Interrupted as stopped:
         run, status, lines = stopped.run, 128 + stopped.signal_number, [str(stopped)]
     data = asdict(run)
-    return Result("\n".join(lines), {"run": str(data.pop("path")), **data}, status)
+    return Result("\n".join(lines), lambda: {"run": str(data.pop("path")), **data}, status)

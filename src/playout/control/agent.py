@@ -1,27 +1,12 @@
 """The contract between collectors and algorithms."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from jax import Array
 
 from playout.control.networks import ActorCritic
-
-
-class Trajectory(NamedTuple):
-    """Every array starts [time, envs], and every entry is a real transition."""
-
-    observation: tuple[Any, ...]  # one array per part of the space
-    mask: Any  # bool [..., options] of `observation`; no options if there are no masks
-    action: Any  # raw, float32 [..., size]
-    reward: Any
-    terminated: Any
-    truncated: Any  # the next entry does not follow on from this one, though the task went on
-    successor: tuple[Any, ...]  # the true next observation, never that of a reset
-    # For the log and for evaluation, not for learning:
-    ended: Any  # an episode ended here
-    length: Any  # its steps so far, this one included
-    total: Any  # its rewards so far
+from playout.control.trajectory import Trajectory
 
 
 class Agent(Protocol):

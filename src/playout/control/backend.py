@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from platformdirs import user_cache_path
 
-from playout.envs.workers import cores
+from playout.runs.machine import cores
 
 ENVS = "envs"  # the axis along which devices share a seed's environments
 SHARED = PartitionSpec()
@@ -35,6 +36,10 @@ def configure() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # a read-only home only costs compilation time
             folder = user_cache_path("playout", ensure_exists=True) / "jax"
+            # An entry whose writing was cut short has no stamp, and would block all later ones.
+            for entry in folder.glob("*-cache"):
+                if not entry.with_name(entry.name.replace("-cache", "-atime")).exists():
+                    entry.unlink(missing_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -85,6 +90,12 @@ class Grid:
         """Keeps the size from `before` where it can, since a run's exact result depends on it."""
         if before and before <= jax.device_count():
             return cls(before)
+        if before:
+            warnings.warn(
+                f"The run trained on {before} devices and JAX now has {jax.device_count()}. "
+                "It goes on soundly, but not bit for bit as it would have.",
+                stacklevel=1,
+            )
         if on_cpu():
             useful = max(batch_size // MIN_ROWS_ON_CPU, 2)  # a core each for actor and critic
         else:

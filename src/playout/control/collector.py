@@ -1,41 +1,23 @@
 """The contract of the two collectors, and what they share."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 from jax import Array
 
-from playout.control.agent import Agent, Trajectory
-from playout.control.tally import count_episodes
+from playout.control.agent import Agent
+from playout.control.tally import Measures, count_episodes
+from playout.control.trajectory import Player, Trajectory
 from playout.runs.job import Stop
 
-Measures = dict[str, np.ndarray]  # each [seeds, devices, rounds]
-TRAINING, CHECKING, JUDGING = range(1, 4)  # the first entropy of unrelated streams of episodes
 HOLD_UNTIL = 0.1  # of the run
 
 
-class Endings(NamedTuple):
-    """The part of a trajectory that evaluation reads: [seeds, time, envs]."""
+class Collector(Player, Protocol):
+    """A Player of an Agent's weights that also trains it. States have a leading axis of seeds."""
 
-    ended: np.ndarray
-    length: np.ndarray
-    total: np.ndarray
-
-
-class Collector(Protocol):
-    """Runs `num_envs` copies for each seed. Weights and states have a leading axis of seeds."""
-
-    seeds: tuple[int, ...]
-    num_envs: int
-    step_cost: float  # of playing a step, as a share of training on one
     carry: Any  # the environments' state, where it can be saved
-
-    def restart(self, *entropy: int) -> None:
-        """Begins fresh episodes, which are the same for the same `entropy`."""
-
-    def play(self, weights: Any, sample: bool, stop: Stop) -> Endings:
-        """Takes a few more steps, without learning."""
 
     def train(
         self, state: Any, first: int, progress: np.ndarray, stop: Stop

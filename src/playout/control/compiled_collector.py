@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from playout.control import backend
-from playout.control.agent import Agent, Trajectory
+from playout.control.agent import Agent
 from playout.control.backend import ENVS, PER_ENV, SHARED, Grid, over_seeds
-from playout.control.collector import Endings, Measures, as_key, held, learn, round_keys
-from playout.control.distributions import GREEDY
-from playout.control.tally import Flaws
+from playout.control.collector import as_key, held, learn, round_keys
+from playout.control.tally import Flaws, Measures
+from playout.control.trajectory import GREEDY, Endings, Trajectory
 from playout.envs.compiled import CompiledEnv
 from playout.envs.contract import Step
 from playout.runs.job import Stop, Stopped
@@ -69,12 +69,12 @@ class CompiledCollector:
         self.carry = Carry(state, observation, mask, np.full(shape, -1, "i"), np.zeros(shape, "f"))
         self.rng = np.random.default_rng([*self.seeds, *entropy])
 
-    def play(self, weights: Any, sample: bool, stop: Stop) -> Endings:
+    def play(self, policy: Any, sample: bool, stop: Stop) -> Endings:
         if stop():
             raise Stopped
         keys = self.rng.integers(2**32, size=(len(self.seeds), 2), dtype=np.uint32)
         samples = np.full(len(self.seeds), sample)
-        carry, endings, flaws = jax.device_get(self._play(weights, self.carry, keys, samples))
+        carry, endings, flaws = jax.device_get(self._play(policy, self.carry, keys, samples))
         self.flaws.refuse(flaws)
         self.carry = carry
         return Endings(*endings)

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 IMPOSSIBLE = -1e30  # finite, so that 0 * log 0 is 0 and gradients stay finite
-GREEDY = 0.5  # the noise at which every distribution gives its mode
 EDGE = 2.0**-24  # noise is kept this far inside (0, 1)
 
 

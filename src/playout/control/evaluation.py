@@ -1,15 +1,16 @@
 """Scoring a policy on whole episodes."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from playout.control.collector import Collector
+from playout.control.trajectory import CHECKING, Player
 from playout.maths.intervals import mean_interval
-from playout.runs.job import Score, Stop
+from playout.runs.job import Score, Stop, Verdict
 
-UNDECLARED_LIMIT = 10_000
+UNDECLARED_LIMIT, SCREEN_LIMIT = 10_000, 500
 SCREEN_EPISODES, CONFIRM_EPISODES = 16, 100
 CONFIDENCE = 0.99  # stricter than the reported 95%, because a run is tested again and again
 
@@ -35,8 +36,8 @@ def episode_limit(declared: int | None, longest_seen: int) -> int:
 
 
 def play_episodes(
-    collector: Collector,
-    weights: Any,
+    player: Player,
+    policy: Any,
     episodes: int,
     limit: int,
     entropy: tuple[int, ...],
@@ -44,15 +45,15 @@ def play_episodes(
     sample: bool = False,
 ) -> Episodes:
     """Each copy owes a fixed number. Taking the first to finish would favour short episodes."""
-    seeds, copies = len(collector.seeds), collector.num_envs
+    seeds, copies = len(player.seeds), player.num_envs
     owed = np.tile((episodes + np.arange(copies)[::-1]) // copies, (seeds, 1))  # [seeds, envs]
     returns: list[list[float]] = [[] for _ in range(seeds)]
     steps = unfinished = restarts = 0
     while owed.any():
-        collector.restart(*entropy, restarts)
+        player.restart(*entropy, restarts)
         restarts, stuck = restarts + 1, np.zeros_like(owed, bool)
         while owed[~stuck].any():
-            ended, length, total = collector.play(weights, sample, stop)
+            ended, length, total = player.play(policy, sample, stop)
             steps += ended[0].size
             for seed, time, env in np.argwhere(ended | (length == limit)):
                 if owed[seed, env] and not stuck[seed, env]:
@@ -63,26 +64,42 @@ def play_episodes(
     return Episodes(np.array(returns), steps, unfinished)
 
 
-def put_to_test(
-    collector: Collector,
-    weights: Any,
+def check(
+    player: Player,
+    policy: Any,
+    step: int,
     until: float | None,
-    limit: int,
-    entropy: tuple[int, ...],
-    allowance: int,
+    declared: int | None,
+    longest_seen: int,
     stop: Stop,
+    sample: bool = False,
+) -> Verdict:
+    """A Job's evaluation, during or after training."""
+
+    def play(episodes: int, look: int) -> Episodes:
+        limit = episode_limit(declared, longest_seen)
+        if until is not None and look == 0:  # an early policy often loops; that must stay cheap
+            limit = declared or max(SCREEN_LIMIT, 2 * longest_seen)
+        whole = math.ceil(episodes / player.num_envs) * player.num_envs
+        return play_episodes(player, policy, whole, limit, (CHECKING, step, look), stop, sample)
+
+    seen, holds = put_to_test(play, until, step // 4)
+    return Verdict(seen.score(), holds, math.ceil(seen.steps * player.step_cost))
+
+
+def put_to_test(
+    play: Callable[[int, int], Episodes], until: float | None, allowance: int
 ) -> tuple[Episodes, bool]:
     """Whether every seed's mean is confidently at least `until`, from as few episodes as tell.
 
-    A close call gets more episodes while they take fewer than `allowance` steps.
+    `play(episodes, look)` gives at least that many fresh ones. A close call gets more while they
+    take fewer than `allowance` steps.
     """
-
-    def play(episodes: int, look: int) -> Episodes:
-        whole = math.ceil(episodes / collector.num_envs) * collector.num_envs
-        return play_episodes(collector, weights, whole, limit, (*entropy, look), stop)
-
     seen, look = play(SCREEN_EPISODES, 0), 0
     while until is not None and seen.returns.mean(axis=1).min() >= until:
+        if look == 0 and seen.unfinished:  # cut short, so they prove nothing
+            seen, look = play(SCREEN_EPISODES, 1), 1
+            continue
         count, look = seen.returns.shape[1], look + 1
         if count >= CONFIRM_EPISODES:
             if all(mean_interval(one, CONFIDENCE).low >= until for one in seen.returns):

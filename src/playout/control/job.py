@@ -1,8 +1,6 @@
 """The Job that trains any Agent through either collector."""
 
-import math
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import jax
@@ -11,8 +9,10 @@ import numpy as np
 from playout.control import trees
 from playout.control.agent import Agent
 from playout.control.backend import SHARED, Grid
-from playout.control.collector import CHECKING, TRAINING, Collector, Measures
-from playout.control.evaluation import episode_limit, put_to_test
+from playout.control.collector import Collector
+from playout.control.evaluation import check
+from playout.control.tally import log_rows
+from playout.control.trajectory import TRAINING
 from playout.errors import PlayoutError
 from playout.runs.job import Arrays, Row, Stop, Verdict
 
@@ -53,19 +53,14 @@ class ControlJob:
                 "or bring observations and rewards within about 1e15."
             )
         self.state, self.longest = state, max(self.longest, int(measures.pop("longest").max()))
-        return _rows(measures)
+        return log_rows(measures)
 
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
-        weights, limit = (
-            jax.device_get(self.state.weights),
-            episode_limit(self.max_steps, self.longest),
-        )
-        seen, holds = put_to_test(
-            self.judge, weights, until, limit, (CHECKING, step), step // 4, stop
-        )
+        weights = jax.device_get(self.state.weights)
+        verdict = check(self.judge, weights, step, until, self.max_steps, self.longest, stop)
         if self.judge is self.collector:
             self.collector.restart(TRAINING, step)
-        return Verdict(seen.score(), holds, math.ceil(seen.steps * self.judge.step_cost))
+        return verdict
 
     def save(self) -> Arrays:
         return trees.to_arrays(self._saved())
@@ -73,32 +68,3 @@ class ControlJob:
     def _saved(self) -> dict[str, Any]:
         longest = np.int64(self.longest)
         return {"agent": self.state, "envs": self.collector.carry, "longest_episode": longest}
-
-
-def _rows(measures: Measures) -> list[Row]:
-    """One row a round. Sums over episodes become means, and are left out if none ended."""
-    episodes, returns, lengths = (
-        measures.pop(name).sum(axis=1, dtype=float).T for name in ("episodes", "return", "length")
-    )  # [rounds, seeds]
-    # Summed in order, so that a row's last digits do not depend on how many rounds came with it.
-    means = {
-        name: sum(np.concatenate(x, dtype=float)) / (x.shape[0] * x.shape[1])
-        for name, x in measures.items()
-    }
-    rows = []
-    for i, counts in enumerate(episodes.tolist()):
-        by_seed = [
-            total / n if n else None for total, n in zip(returns[i].tolist(), counts, strict=True)
-        ]
-        row: Row = {"episodes": int(sum(counts))}
-        if row["episodes"]:
-            row["return"] = _short(fmean(mean for mean in by_seed if mean is not None))
-            row["length"] = _short(lengths[i].sum() / row["episodes"])
-        if len(counts) > 1:
-            row["seed_returns"] = [mean and _short(mean) for mean in by_seed]
-        rows.append(row | {name: _short(values[i]) for name, values in means.items()})
-    return rows
-
-
-def _short(number: float) -> float:
-    return float(f"{number:.7g}")

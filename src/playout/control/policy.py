@@ -1,37 +1,27 @@
 """A trained policy, as a user's program calls it."""
 
-import warnings
+from abc import ABC, abstractmethod
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 
-from playout.control import backend
-from playout.control.agent import Agent
-from playout.control.distributions import GREEDY, Choices
+from playout.envs.parts import Named
+from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
 
+Parts = tuple[np.ndarray, ...]  # of observations, each [rows, ...]
 
-class Policy:
+
+class Policy(ABC):
     """Takes one raw observation at a time, and answers in the environment's own terms."""
 
-    def __init__(self, agent: Agent, weights: Any, longest_episode: int) -> None:
-        self.agent, self.spaces = agent, agent.model.spaces
-        self.weights, self.longest_episode = weights, longest_episode
-        self._on_device = jax.device_put(weights)
+    noise_size: int
+    predicts = False  # its values, not its actions, are what was learned
+
+    def __init__(self, spaces: Spaces, settings: Any, longest_episode: int) -> None:
+        self.spaces, self.settings, self.longest_episode = spaces, settings, longest_episode
+        self.observation_space, self.action_space = spaces.observation_space, spaces.action_space
         self._rng = np.random.default_rng()
-        self._all_legal: Any = np.ones((1, sum(self.spaces.actions.counts)), bool)
-        self._act, self._value = backend.jit(self._raw_action), backend.jit(agent.model.value)
-        self._probabilities = backend.jit(self._flat_probabilities)
-
-    @property
-    def observation_space(self) -> Any:
-        return self.spaces.observation_space
-
-    @property
-    def action_space(self) -> Any:
-        return self.spaces.action_space
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode. A `seed` makes the sampled actions repeatable."""
@@ -39,41 +29,49 @@ class Policy:
             self._rng = np.random.default_rng(seed)
 
     def act(self, observation: Any, mask: Any = None, sample: bool = False) -> Any:
-        """The greedy action, or one drawn from the policy, ready for `env.step`."""
-        noise = self._rng.random((1, self.agent.model.noise_size), np.float32) if sample else None
-        raw = self._act(self._on_device, self._parts(observation), self._mask(mask), noise)
-        return self.spaces.actions.decode_each(np.asarray(raw))[0]
+        """The greedy action, or one drawn from the policy, ready for `env.step`.
+
+        Asked about an MDP's state by name, it answers with the action's name.
+        """
+        noise = self._rng.random((1, self.noise_size), np.float32) if sample else None
+        raw = self.raw_actions(self._parts(observation), self._mask(mask), noise)
+        action = self.spaces.actions.decode_each(raw)[0]
+        by_name = isinstance(observation, str) and isinstance(self.action_space, Named)
+        return self.action_space.names[action] if by_name else action
 
     def probabilities(self, observation: Any, mask: Any = None) -> np.ndarray:
         """Of each discrete option, laid out like a mask."""
         if not self.spaces.actions.counts:
             raise PlayoutError("This policy's actions are continuous; use act(..., sample=True).")
-        flat = self._probabilities(self._on_device, self._parts(observation), self._mask(mask))
-        each = self.spaces.actions.split_mask(np.asarray(flat, float)[0])
-        return np.concatenate([p / p.sum() for p in each])  # to float64's precision
+        flat = self.chances(self._parts(observation), self._mask(mask))[0].astype(float)
+        return np.concatenate([p / p.sum() for p in self.spaces.actions.split_mask(flat)])
 
     def value(self, observation: Any) -> float:
         """The expected discounted return, in the environment's reward units."""
-        return float(np.asarray(self._value(self._on_device, self._parts(observation)))[0])
+        return float(self.values(self._parts(observation))[0])
 
-    def _raw_action(self, weights: Any, observation: Any, mask: Any, noise: Any) -> Array:
-        if noise is None:
-            noise = jax.numpy.full((1, self.agent.model.noise_size), GREEDY, np.float32)
-        return self.agent.act(
-            weights, observation, self._all_legal if mask is None else mask, noise
-        )
+    @abstractmethod
+    def raw_actions(self, parts: Parts, mask: Any, noise: np.ndarray | None) -> np.ndarray:
+        """[rows, size], greedy without `noise`. `mask` is [rows, options] or None."""
 
-    def _flat_probabilities(self, weights: Any, observation: Any, mask: Any) -> Array:
-        policy = self.agent.model.policy(
-            weights, observation, self._all_legal if mask is None else mask
-        )
-        assert isinstance(policy.parts[0], Choices)
-        return policy.parts[0].probabilities(self.spaces.actions.counts)
+    @abstractmethod
+    def chances(self, parts: Parts, mask: Any) -> np.ndarray:
+        """[rows, options]"""
 
-    def _parts(self, observation: Any) -> tuple[np.ndarray, ...]:
+    @abstractmethod
+    def values(self, parts: Parts) -> np.ndarray:
+        """[rows]"""
+
+    def _parts(self, observation: Any) -> Parts:
+        if isinstance(observation, str) and isinstance(self.observation_space, Named):
+            observation = self.observation_space.index(observation)
         arrays = []
         for part in self.spaces.observations:
-            array: np.ndarray = np.asarray(part.pick(observation), part.dtype)
+            picked = part.pick(observation)
+            try:
+                array: np.ndarray = np.asarray(picked, part.dtype)
+            except (TypeError, ValueError, OverflowError):
+                raise PlayoutError(f"{part.name} is not numbers of its space: {picked!r}") from None
             if part.invalid(array).any():
                 raise PlayoutError(f"{part.complaint}: {array}")
             arrays.append(array[None])
@@ -81,9 +79,6 @@ class Policy:
 
     def _mask(self, mask: Any) -> np.ndarray | None:
         if mask is None:
-            if self.spaces.masked:
-                message = "This policy was trained with action masks; with none, all is legal."
-                warnings.warn(message, stacklevel=3)
             return None
         flat = self.spaces.actions.flat_mask(mask)
         if not all(one.any() for one in self.spaces.actions.split_mask(flat)):

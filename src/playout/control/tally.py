@@ -2,14 +2,18 @@
 
 import functools
 import operator
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 
-from playout.control.agent import Trajectory
+from playout.control.trajectory import Trajectory
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
+from playout.runs.job import Row
+
+Measures = dict[str, np.ndarray]  # each [seeds, devices, rounds]
 
 
 def count_episodes(trajectory: Trajectory) -> dict[str, Any]:
@@ -34,17 +38,20 @@ class Flaws:
         self.kinds = [(text, 1) for text in before]
         self.kinds += [(text, 0) for text in [*parts, "reward is NaN or infinite"]]
 
-    def first(self, trajectory: Trajectory) -> Any:
+    def first(self, trajectory: Trajectory, real: Any = True) -> Any:
         """int [2]: the earliest flaw's kind (from 1; 0 for none) and its episode's length."""
         xp = array_namespace(trajectory.reward)
         flags = self._bad_parts(trajectory.observation)
         if self.spaces.masked:
             stuck = (~one.any(axis=-1) for one in self.spaces.actions.split_mask(trajectory.mask))
             flags.append(functools.reduce(operator.or_, stuck))
-        flags += [*self._bad_parts(trajectory.successor), ~xp.isfinite(trajectory.reward)]
+        # Nothing is read from a terminal state, so a counter may run one past its space there.
+        after = zip(self.spaces.observations, self._bad_parts(trajectory.successor), strict=True)
+        flags += [bad & ~trajectory.terminated if part.discrete else bad for part, bad in after]
+        flags.append(~xp.isfinite(trajectory.reward))
         kinds = 0
         for kind, flag in reversed(list(enumerate(flags, 1))):
-            kinds = xp.where(flag, kind, kinds)
+            kinds = xp.where(flag & real, kind, kinds)
         kinds = xp.reshape(kinds, (-1,))
         earliest = xp.argmax(kinds > 0)
         return xp.stack([kinds[earliest], xp.reshape(trajectory.length, (-1,))[earliest]])
@@ -62,3 +69,32 @@ class Flaws:
 
 def moment(episode_step: int) -> str:
     return f"At step {episode_step} of an episode" if episode_step else "At reset"
+
+
+def log_rows(measures: Measures) -> list[Row]:
+    """One row a round. Sums over episodes become means, and are left out if none ended."""
+    episodes, returns, lengths = (
+        measures.pop(name).sum(axis=1, dtype=float).T for name in ("episodes", "return", "length")
+    )  # [rounds, seeds]
+    # Summed in order, so that a row's last digits do not depend on how many rounds came with it.
+    means = {
+        name: sum(np.concatenate(x, dtype=float)) / (x.shape[0] * x.shape[1])
+        for name, x in measures.items()
+    }
+    rows = []
+    for i, counts in enumerate(episodes.tolist()):
+        by_seed = [
+            total / n if n else None for total, n in zip(returns[i].tolist(), counts, strict=True)
+        ]
+        row: Row = {"episodes": int(sum(counts))}
+        if row["episodes"]:
+            row["return"] = _short(fmean(mean for mean in by_seed if mean is not None))
+            row["length"] = _short(lengths[i].sum() / row["episodes"])
+        if len(counts) > 1:
+            row["seed_returns"] = [mean and _short(mean) for mean in by_seed]
+        rows.append(row | {name: _short(values[i]) for name, values in means.items()})
+    return rows
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.7g}")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 from gymnasium import spaces
 
 from playout.envs.parts import Part, Path, checked_parts
@@ -82,9 +83,17 @@ def _decoder(part: Part, columns: slice) -> Callable[[Any], Any]:
     below, above = (np.where(bounded, b, u).astype(float) for b, u in ((low, -1), (high, 1)))
     # With one bound only, the policy starts at the allowed point that is nearest to zero.
     centre, reach = np.clip((above + below) / 2, low, high), (above - below) / 2
-    if part.space.dtype.kind == "f":
-        return lambda raw: typed((own(raw) * reach + centre).clip(low, high))
-    return lambda raw: typed((own(raw) * reach + centre).round().clip(1.0 * low, 1.0 * high))
+    whole = part.space.dtype.kind != "f"
+
+    def decode(raw: Any) -> Any:
+        x = own(raw)
+        if not bounded.all():  # nothing gives a scale, so any magnitude must be within reach
+            xp = array_namespace(x)
+            x = xp.where(bounded, x, xp.sinh(x.clip(-30, 30)))
+        x = x * reach + centre
+        return typed((x.round() if whole else x).clip(1.0 * low, 1.0 * high))
+
+    return decode
 
 
 def _nest(space: Any, leaf: Callable[..., Any], path: Path = ()) -> Any:

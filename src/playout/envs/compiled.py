@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from playout.envs.contract import Env, Step
+from playout.envs.host import parts_in, record_type
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError, describe, where_defined
 
@@ -25,7 +26,11 @@ class CompiledEnv:
         second = jax.eval_shape(self._step, key, first.state, action)
         self._require_alike(first, second)
         self.spaces = Spaces(env.observation_space, env.action_space, first.mask.size > 0)
-        # A state such as `0` at reset may be a float after a step, and a loop needs one type.
+        # A state such as `0` at reset may be a float some steps later, and a loop needs one type.
+        for _ in jax.tree.leaves(first.state):
+            if str(first.state) == str(second.state):
+                break
+            first, second = second, jax.eval_shape(self._step, key, second.state, action)
         self._types, self._structure = jax.tree.flatten(second.state)
         self.shapes: Step = jax.eval_shape(self._packed, second)
         self.reset_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.shapes))
@@ -92,6 +97,49 @@ class CompiledEnv:
                     f"At step 1, the {field} has shape {shapes[1]}, but after reset it had "
                     f"{shapes[0]}; a compiled loop needs the same.{self.source_line}"
                 )
+
+
+class OnHost:
+    """Copies of a JAX environment behind the interface of host environments."""
+
+    about_to_skip = False
+
+    def __init__(self, env: CompiledEnv, count: int) -> None:
+        self.env, self.count = env, count
+        self.spaces, self.source_line = env.spaces, env.source_line
+        self._move = jax.jit(jax.vmap(self._move_one))
+
+    def reset(self, seed: int) -> np.ndarray:
+        self.rng = np.random.default_rng(seed)
+        self.state = tuple(np.zeros((self.count, *x.shape), x.dtype) for x in self.env.shapes.state)
+        self.length = np.full(self.count, -1, np.int32)  # ends at once
+        records = self.step(np.zeros((self.count, self.spaces.actions.size), np.float32))
+        records["reward"] = records["terminated"] = records["truncated"] = 0
+        return records
+
+    def step(self, actions: np.ndarray) -> np.ndarray:
+        keys = self.rng.integers(2**32, size=(self.count, 2, 2), dtype=np.uint32)
+        self.state, self.length, fields = self._move(keys, self.state, self.length, actions)
+        records = np.zeros(self.count, record_type(self.spaces))
+        for name, value in fields.items():
+            nested = isinstance(value, tuple)
+            columns = parts_in(records[name]) if nested else [records[name]]
+            for column, array in zip(columns, value if nested else [value], strict=True):
+                column[...] = array
+        return records
+
+    def close(self) -> None:
+        pass
+
+    def _move_one(self, keys: jax.Array, state: Any, length: jax.Array, action: jax.Array) -> Any:
+        step_key, reset_key = jax.random.wrap_key_data(keys, impl="threefry2x32")
+        after, length = self.env.step(step_key, state, action), length + 1
+        truncated = after.truncated | (length >= (self.env.max_steps or np.inf))
+        ended = after.terminated | truncated | (length == 0)
+        now = jax.tree.map(lambda a, b: jnp.where(ended, a, b), self.env.reset(reset_key), after)
+        fields = {"observation": now.observation, "successor": after.observation, "mask": now.mask}
+        fields |= {"reward": after.reward, "terminated": after.terminated, "truncated": truncated}
+        return now.state, jnp.where(ended, 0, length), fields
 
 
 def _is_key(like: jax.ShapeDtypeStruct) -> bool:

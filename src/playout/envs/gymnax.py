@@ -13,10 +13,6 @@ from playout.envs.contract import Env, Step
 NO_LIMIT = 2**30
 
 
-def is_gymnax(env: Any) -> bool:
-    return callable(getattr(env, "action_space", None))
-
-
 class Gymnax(Env):
     """gymnax has one `done` for both kinds of ending, and its `step` hides the last observation.
 
@@ -28,8 +24,7 @@ class Gymnax(Env):
         self.params = getattr(env, "default_params", None) if params is None else params
         self.observation_space = _space(env.observation_space(self.params))
         self.action_space = _space(env.action_space(self.params))
-        limit = getattr(self.params, "max_steps_in_episode", None)
-        self.max_steps = None if limit is None else int(limit)
+        self.has_limit = hasattr(self.params, "max_steps_in_episode")
         # Looked up on the class: a wrapper forwards `step_env` to the environment inside it.
         self.resets_itself = not hasattr(type(env), "step_env")
         self.inner_reset = env.reset if self.resets_itself else env.reset_env
@@ -42,7 +37,7 @@ class Gymnax(Env):
     def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
         observation, after, reward, *endings, _ = self.inner_step(key, state, action, params)
         done = jnp.any(jnp.array(endings))
-        if self.max_steps is None:
+        if not self.has_limit:
             return Step(after, observation, reward, endings[0], done & ~jnp.bool(endings[0]))
         last, _, _, terminated, *_ = self.inner_step(key, state, action, _without_limit(params))
         if self.resets_itself:

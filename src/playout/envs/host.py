@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from playout.envs.copying import reseed_own_generators
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError, describe, where_defined
 
@@ -25,6 +26,7 @@ class HostEnvs(Protocol):
     count: int
     spaces: Spaces
     source_line: str  # where the user's `step` is defined
+    about_to_skip: Any  # for each copy or for all: whether its next step is spent on resetting
 
     def reset(self, seed: int) -> np.ndarray:
         """Starts every copy afresh, copy i from `seed + i`: records [count]."""
@@ -74,6 +76,8 @@ def spaces_of(env: Any) -> Spaces:
 class Copies:
     """Plain environments, stepped in turn and reset as soon as they end."""
 
+    about_to_skip = False
+
     def __init__(self, envs: Sequence[Any], spaces: Spaces, borrowed: Sequence[Any] = ()) -> None:
         self.envs, self.spaces, self.count = envs, spaces, len(envs)
         self.borrowed = borrowed  # the user's own, and theirs to close
@@ -87,6 +91,7 @@ class Copies:
 
     def reset(self, seed: int) -> np.ndarray:
         for i in range(self.count):
+            reseed_own_generators(self.envs[i], seed + i)
             self._restart(i, seed + i)
         return self._snapshot()
 

@@ -3,19 +3,36 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from playout.errors import PlayoutError
+from playout.errors import PlayoutError, unknown
 
 MAX_NESTING = 16
-MAX_WIDTH = 10**6  # of an observation or action once discrete parts are one-hot
+MAX_WIDTH = 10**8  # of an observation or action once discrete parts are one-hot
 
 Path = tuple[str | int, ...]
+
+
+class Named(spaces.Discrete):  # type: ignore[type-arg]
+    """An MDP's states or actions."""
+
+    def __init__(self, names: Sequence[Any]) -> None:
+        super().__init__(len(names))
+        self.names = list(names)
+        self._indices = {str(name): i for i, name in enumerate(names)}
+
+    def index(self, name: str) -> int:
+        if name not in self._indices:
+            raise unknown("state", name, list(self._indices)[:10_000], "The MDP has no such state.")
+        return self._indices[name]
+
+    def __repr__(self) -> str:
+        return f"Named({', '.join(map(repr, self.names[:5]))}{', ...' * (len(self.names) > 5)})"
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,54 @@
-"""Turns whatever a user calls an environment into something that a collector can run."""
+"""Turns whatever a user calls an environment into something that a collector can run.
+
+JAX is imported only for an environment that is written in it.
+"""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+import os
+import sys
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.utils import EzPickle
-from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
 
-from playout.envs import vector, workers
-from playout.envs.classic import TWINS
-from playout.envs.compiled import CompiledEnv
-from playout.envs.contract import Env
-from playout.envs.gymnax import Gymnax, is_gymnax
+from playout.envs import copying, vector, workers
+from playout.envs.copying import Maker
 from playout.envs.host import Copies, HostEnvs, spaces_of
 from playout.errors import PlayoutError, describe, unknown
+from playout.exact import names
 from playout.runs import code
 
-Maker = Callable[[], Any]
+TWINS = {
+    "CartPole-v1": "CartPole",
+    "Acrobot-v1": "Acrobot",
+    "MountainCar-v0": "MountainCar",
+    "MountainCarContinuous-v0": "MountainCarContinuous",
+    "Pendulum-v1": "Pendulum",
+}  # id -> its class in envs/classic.py
 
 
 class CompiledSource:
     fixed_count = None
+    model = None
 
-    def __init__(self, label: str, name: str | None, env: Env) -> None:
+    def __init__(self, label: str, name: str | None, env: Any) -> None:
+        from playout.envs.compiled import CompiledEnv
+
         self.label = label  # for people
         self.name = name  # for another process to load it by, where there is such a name
         self.env = CompiledEnv(env)
         self.spaces, self.max_steps = self.env.spaces, env.max_steps
+
+    def open(self, count: int, worker_count: int | None, steps: float) -> HostEnvs:
+        """For a learner that is not written in JAX."""
+        from playout.envs.compiled import OnHost
+
+        return OnHost(self.env, count)
 
     def close(self) -> None:
         pass
@@ -46,20 +61,41 @@ class HostSource:
         self.label, self.name, self.env, self.is_instance = label, name, env, make is None
         self.max_steps = getattr(getattr(env, "spec", None), "max_episode_steps", None)
         self.envs: HostEnvs
+        _refuse_unsaved_statistics(env)
         if isinstance(env, VectorEnv):
-            self.envs, self.make = vector.adapt(env, borrowed=self.is_instance), None
+            self.envs = vector.adapt(env, borrowed=self.is_instance)
         else:
             self.envs = Copies([env], spaces_of(env), [env] if self.is_instance else [])
-            self.make = make or _copier(env)
-        self.spaces = self.envs.spaces
-        self.fixed_count = None if self.make else self.envs.count
+        self.spaces, self._recipe = self.envs.spaces, make
+
+    @functools.cached_property
+    def make(self) -> Maker | None:
+        """Asked only when a second copy is wanted, since a simulator may not bear one."""
+        if isinstance(self.env, VectorEnv):
+            return None
+        if self._recipe and code.call(lambda: copying.makes_fresh_copies(self._recipe, self.env)):
+            return self._recipe
+        return copying.copier(self.env)
+
+    @property
+    def fixed_count(self) -> int | None:
+        return None if self.make else self.envs.count
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """Its MDP, where that is known."""
+        if not isinstance(self.spaces.observation_space, gymnasium.spaces.Discrete):
+            return None
+        from playout.envs.finite import model_of
+
+        return model_of(self.env)
 
     def open(self, count: int, worker_count: int | None, steps: float) -> HostEnvs:
         """`count` copies, or the fixed number that there are, for about `steps` steps in all."""
-        if self.make is None or count == 1:
+        if count == 1 or self.make is None:
             return self.envs
         if worker_count is None:
-            with contextlib.closing(Copies([_call(self.make)], self.spaces)) as scratch:
+            with contextlib.closing(Copies([code.call(self.make)], self.spaces)) as scratch:
                 chosen = workers.workers_worth_starting(scratch, count, steps)
             # One that cannot travel to a worker, or be built there, still trains here.
             with contextlib.suppress(PlayoutError):
@@ -72,7 +108,7 @@ class HostSource:
     def _spread(self, make: Maker, count: int, worker_count: int) -> HostEnvs:
         *shares, own = (len(share) for share in np.array_split(range(count), worker_count + 1))
         with workers.launched(make, self.spaces, shares) as started:
-            envs = [self.env, *(_call(make) for _ in range(own - 1))]
+            envs = [self.env, *(code.call(make) for _ in range(own - 1))]
         local = Copies(envs, self.spaces, [self.env] if self.is_instance else [])
         self.envs = workers.Pool(local, started) if started else local
         return self.envs
@@ -81,24 +117,46 @@ class HostSource:
 Source = CompiledSource | HostSource
 
 
-def resolve(env: Any, engine: str = "auto") -> Source:
-    """`engine="gymnasium"` passes over a compiled twin."""
-    if isinstance(env, str) and code.is_code(env):
+def copies_for(source: Source, seeds: int, asked: int | None, usual: int) -> int:
+    """How many copies each seed gets: as asked, unless the environment comes in a fixed number."""
+    alone = seeds == asked == 1 and not isinstance(source.env, VectorEnv)
+    if alone or source.fixed_count is None:
+        return asked or usual
+    each = source.fixed_count // seeds
+    if each * seeds != source.fixed_count or asked not in (None, each):
+        raise PlayoutError(
+            f"{source.label} comes as {source.fixed_count} environment(s) that cannot be copied, "
+            f"which does not make {seeds} seed(s) of num_envs={asked or each or 1}. "
+            "Give a class or a function that makes one environment."
+        )
+    return each
+
+
+def resolve(env: Any, twins: bool = True) -> Source:
+    if isinstance(env, os.PathLike) or (isinstance(env, str) and names.is_file(env)):
+        path = Path(env).expanduser()
+        return _from_object(_mdp(path), path.stem, str(path.resolve()))
+    if not isinstance(env, str):
+        label = getattr(env, "__name__", type(getattr(env, "unwrapped", env)).__name__)
+        return _from_object(env, label, code.name_of(env))
+    if code.is_code(env):
         name = code.absolute(env)
         where, _, attribute = name.rpartition(":")
         module = code.load_module(where)
-        if hasattr(module, attribute):
-            return _from_object(getattr(module, attribute), attribute, name, engine)
-        if attribute not in gymnasium.registry:  # else the import has registered it
-            names = [known for known in vars(module) if not known.startswith("_")]
-            raise unknown(f"name in {where}:", attribute, names)
-        return _from_id(attribute, name)
-    if isinstance(env, str):
-        if env in TWINS and engine == "auto":
-            return _from_object(TWINS[env], env, env, engine)
-        return _from_id(env, env)
-    label = getattr(env, "__name__", type(getattr(env, "unwrapped", env)).__name__)
-    return _from_object(env, label, code.name_of(env), engine)
+        if attribute in gymnasium.registry and not hasattr(module, attribute):
+            return _from_id(attribute, name)  # the import has registered it
+        return _from_object(code.attribute(module, where, attribute), attribute, name)
+    if env in TWINS and twins:
+        from playout.envs import classic
+
+        return _from_object(getattr(classic, TWINS[env]), env, env)
+    return _from_object(_mdp(env), env, env) if env in names.PROBLEMS else _from_id(env, env)
+
+
+def _mdp(problem: Any) -> Any:
+    from playout.exact import sources
+
+    return sources.resolve(problem)
 
 
 def _from_id(env_id: str, name: str) -> Source:
@@ -106,72 +164,52 @@ def _from_id(env_id: str, name: str) -> Source:
         if env_id.endswith(".py"):
             raise PlayoutError(f"Name the environment inside the file too: {env_id}:Name.")
         hint = "`playout list` shows the ids; your own goes as file.py:Name."
-        newest_last = sorted(gymnasium.registry)
-        raise unknown("environment", env_id, [*newest_last, *TWINS], hint)
+        raise unknown("environment", env_id, [*gymnasium.registry, *names.PROBLEMS], hint)
     # Our own checks cover what these two wrappers look for, at less cost a step.
     spec = dataclasses.replace(
         gymnasium.spec(env_id), order_enforce=False, disable_env_checker=True
     )
-    return _from_object(functools.partial(gymnasium.make, spec), env_id, name, "gymnasium")
+    return _from_object(functools.partial(gymnasium.make, spec), env_id, name)
 
 
-def _from_object(thing: Any, label: str, name: str | None, engine: str) -> Source:
+def _from_object(thing: Any, label: str, name: str | None) -> Source:
     is_recipe = inspect.isclass(thing) or (callable(thing) and not hasattr(thing, "step"))
-    env = _call(thing) if is_recipe else thing
-    if isinstance(env, tuple) and len(env) == 2 and is_gymnax(env[0]):  # as from gymnax.make
-        env = Gymnax(*env)
-    elif is_gymnax(env):
-        env = Gymnax(env)
+    env = code.call(thing) if is_recipe else thing
+    if _is_a(env, "playout.exact.mdp", "MDP"):
+        from playout.envs.finite import MDPEnv
+
+        return HostSource(label, name, MDPEnv(env), functools.partial(MDPEnv, env))
+    pair = env if isinstance(env, tuple) and len(env) == 2 else (env,)  # as from gymnax.make
+    if callable(getattr(pair[0], "action_space", None)):
+        from playout.envs.gymnax import Gymnax
+
+        try:
+            env = Gymnax(*pair)
+        except Exception as error:
+            raise PlayoutError(
+                f"{label}'s action_space is a method, as in gymnax, but it is no gymnax "
+                f"environment. Make its spaces attributes. {describe(error)}"
+            ) from error
     for needed in ("reset", "step", "observation_space", "action_space"):
         if getattr(env, needed, None) is None:
             raise PlayoutError(f"{label} is not an environment: it has no `{needed}`.")
-
-    if isinstance(env, Env):
-        if engine == "gymnasium":
-            raise PlayoutError(f"{label} is written in JAX, so it has no Gymnasium engine.")
+    if _is_a(env, "playout.envs.contract", "Env"):
         return CompiledSource(label, name, env)
-    makes_more = is_recipe and (isinstance(env, VectorEnv) or not _gives_the_same(thing, env))
-    return HostSource(label, name, env, thing if makes_more else None)
+    return HostSource(label, name, env, thing if is_recipe else None)
 
 
-def _call(make: Maker) -> Any:
-    try:
-        return make()
-    except Exception as error:
-        raise PlayoutError(f"Cannot make the environment: {describe(error)}") from error
+def _is_a(thing: Any, module: str, name: str) -> bool:
+    """Without importing the module: if it is not loaded, nothing is of its class."""
+    return module in sys.modules and isinstance(thing, getattr(sys.modules[module], name))
 
 
-def _gives_the_same(make: Maker, env: Any) -> bool:
-    """`lambda: env` makes no copies: stepping its results side by side would scramble episodes."""
-    if inspect.isclass(make) or getattr(make, "func", None) is gymnasium.make:
-        return False
-    other = _call(make)
-    if getattr(other, "unwrapped", other) is getattr(env, "unwrapped", env):
-        return True
-    with contextlib.suppress(Exception):
-        other.close()
-    return False
-
-
-def _copier(env: Any) -> Maker | None:
-    """Copies of an instance, or None where they would not be faithful and it must train alone."""
-    try:
-        template = copy.deepcopy(env)
-        # These copy themselves from their constructor's arguments, forgetting later changes.
-        rebuilt = isinstance(getattr(env, "unwrapped", env), EzPickle)
-        if rebuilt and not data_equivalence(_first_steps(env), _first_steps(template)):
-            return None
-    except Exception:
-        return None
-    return functools.partial(copy.deepcopy, template)
-
-
-def _first_steps(env: Any) -> list[Any]:
-    env.action_space.seed(0)
-    seen = [env.reset(seed=0)[0]]
-    for _ in range(50):
-        observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-        seen += [copy.deepcopy(observation), reward]
-        if terminated or truncated:
-            break
-    return seen
+def _refuse_unsaved_statistics(env: Any) -> None:
+    inner = (
+        getattr(getattr(env, "unwrapped", env), "envs", []) if isinstance(env, VectorEnv) else []
+    )
+    for layer in (layer for one in [env, *inner[:1]] for layer in copying.layers(one)):
+        if getattr(type(layer), "update_running_mean", None) and layer.update_running_mean:
+            raise PlayoutError(
+                f"Remove the {type(layer).__name__} wrapper: its statistics would not be saved "
+                "with the policy. playout scales observations and rewards itself, and saves that."
+            )

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from playout.envs.actions import Actions
-from playout.envs.parts import MAX_WIDTH, Part, checked_parts
+from playout.envs.parts import MAX_WIDTH, Named, Part, checked_parts
 from playout.errors import PlayoutError
 
 
@@ -33,11 +33,11 @@ class Spaces:
     def require_match(self, env: "Spaces") -> None:
         """Refuses an environment that a policy for these spaces would misread or misdrive."""
 
-        def layout(parts: list[Part]) -> list[Any]:  # an observation's bounds are never used
-            return [(p.path, p.shape, p.discrete and p.space) for p in parts]
-
         def scale(parts: list[Part]) -> list[Any]:
             return [(p.path, {**_to_json(p.space), "dtype": None}) for p in parts]
+
+        def layout(parts: list[Part]) -> list[Any]:  # an observation's bounds are never used
+            return [scale([p]) if p.discrete else (p.path, p.shape) for p in parts]
 
         if layout(self.observations) != layout(env.observations):
             kind, ours, theirs = "observation", self.observation_space, env.observation_space
@@ -57,6 +57,8 @@ def _to_json(space: Any) -> dict[str, Any]:
         return {"type": "Tuple", "items": [_to_json(inner) for inner in space]}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    if isinstance(space, Named):
+        return {"type": "Named", "names": space.names}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     common = {"dtype": space.dtype.name}
@@ -81,6 +83,8 @@ def _from_json(saved: dict[str, Any]) -> Any:
             return spaces.Tuple(_from_json(inner) for inner in saved["items"])
         case "MultiBinary":
             return spaces.MultiBinary(saved["n"])
+        case "Named":
+            return Named(saved["names"])
         case "Discrete":
             return spaces.Discrete(saved["n"], start=saved["start"])
         case "MultiDiscrete":

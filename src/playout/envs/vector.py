@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from playout.envs.copying import reseed_own_generators
 from playout.envs.host import Copies, EnvFault, HostEnvs, parts_in, record_type, spaces_of
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError, describe, where_defined
+from playout.runs.job import Stopped
 
 
 def adapt(env: Any, borrowed: bool) -> HostEnvs:
@@ -53,7 +55,7 @@ class Vector:
         self.asks_for_masks = hasattr(self.base, "env_fns") and all(
             self.base.call("has_wrapper_attr", "action_masks")
         )
-        self.ended = np.zeros(self.count, bool)
+        self.about_to_skip = np.zeros(self.count, bool)
         try:
             _, info = env.reset(seed=0)
         except Exception as error:
@@ -64,11 +66,13 @@ class Vector:
 
     def reset(self, seed: int) -> np.ndarray:
         records = np.zeros(self.count, self.record_type)
-        self.ended[:] = False
+        self.about_to_skip[:] = False
         with self._reporting(resetting=True):
+            for i, inner in enumerate(getattr(self.base, "envs", [])):
+                reseed_own_generators(inner, seed + i)
             observations, info = self.env.reset(seed=seed)
             self._write(records["observation"], observations)
-            self._write_masks(records, info, ~self.ended)
+            self._write_masks(records, info, ~self.about_to_skip)
         return records
 
     def step(self, actions: np.ndarray) -> np.ndarray:
@@ -90,7 +94,7 @@ class Vector:
             self._write_masks(records, info, ~ended | restarted)
 
             if self.mode is AutoresetMode.NEXT_STEP:
-                records["skipped"], self.ended = self.ended, ended
+                records["skipped"], self.about_to_skip = self.about_to_skip, ended
             elif restarted:
                 self._write_last_observations(records["successor"], info, ended)
             elif ended.any():
@@ -138,6 +142,8 @@ class Vector:
     def _reporting(self, resetting: bool) -> Iterator[None]:
         try:
             yield
+        except KeyboardInterrupt:  # Gymnasium's own workers get Ctrl-C too, and pass it on
+            raise Stopped from None
         except PlayoutError as error:
             raise EnvFault(f"{error}.{self.source_line}", None, resetting) from error
         except Exception as error:

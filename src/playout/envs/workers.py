@@ -28,6 +28,7 @@ import numpy as np
 from playout.envs.host import Copies, EnvFault
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError, describe
+from playout.runs.machine import cores
 
 PROBE_SECONDS, PROBE_STEPS = 0.02, 200
 START_SECONDS = 0.4  # to launch a worker
@@ -37,10 +38,6 @@ MAX_WORKERS = 16
 SPIN_SECONDS = 500e-6  # waking a sleeping process costs as much as many cheap steps
 MOST_LATE = 0.04  # the share of recent messages that may come after the spin
 RESET, STEP, RECORDS, FAULT = b"R", b"S", b"O", b"F"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def workers_worth_starting(scratch: Copies, count: int, steps: float) -> int:
@@ -105,6 +102,8 @@ def _dismiss(workers: Sequence["Worker"]) -> None:
 
 class Pool:
     """This process steps the first share of the copies while each worker steps another."""
+
+    about_to_skip = False
 
     def __init__(self, local: Copies, workers: Sequence["Worker"]) -> None:
         self.local, self.spaces, self.source_line = local, local.spaces, local.source_line

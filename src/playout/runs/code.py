@@ -8,13 +8,14 @@ import importlib
 import os
 import secrets
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from platformdirs import user_state_path
 
-from playout.errors import PlayoutError, describe
+from playout.errors import PlayoutError, describe, unknown
 
 
 def is_code(name: str) -> bool:
@@ -57,6 +58,20 @@ def _load_file(path: str) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def attribute(module: ModuleType, where: str, name: str) -> Any:
+    if not hasattr(module, name):
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise unknown(f"name in {where}:", name, public)
+    return getattr(module, name)
+
+
+def call(make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except Exception as error:
+        raise PlayoutError(f"Cannot make the environment: {describe(error)}") from error
 
 
 def name_of(thing: Any) -> str | None:

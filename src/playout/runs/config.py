@@ -10,6 +10,8 @@ from playout.runs import code
 from playout.runs.plan import Plan
 from playout.runs.settings import build, setting
 
+LIVE = "live use"  # the environment of a bandit
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -41,6 +43,8 @@ class Environment:
         return cls(label, name, code.signature(name) if name and code.is_code(name) else None)
 
     def loadable(self, trust: bool) -> str:
+        if self.label == LIVE:
+            raise PlayoutError("This is a bandit. Judge it with `playout bandit evaluate`.")
         if self.name is None:
             raise PlayoutError(
                 f"This run was trained on a Python object ({self.label}) that cannot be loaded by "

@@ -20,11 +20,12 @@ import safetensors.numpy
 
 from playout.errors import PlayoutError
 from playout.runs.config import Config
+from playout.runs.files import replace_file
 from playout.runs.job import Arrays, Row
 from playout.runs.plan import Position
 
 FORMAT = 1
-MAX_CONFIG_BYTES = 16 * 2**20
+MAX_CONFIG_BYTES = 2**28  # room for the names of millions of states
 
 
 class RunFolder:
@@ -46,12 +47,13 @@ class RunFolder:
                 break
         return folder
 
-    def require_no_run(self) -> None:
+    def require_no_run(self, advice: str = "") -> None:
+        advice = advice or f"Go on with `playout resume {self.path}`"
         for file in (self.config_file, self.log_file, self.checkpoint_file):
             if file.exists():
                 raise PlayoutError(
                     f"{self.path} already holds a run ({file.name}), which is never overwritten. "
-                    f"Go on with `playout resume {self.path}`, or choose another folder."
+                    f"{advice}, or choose another folder."
                 )
 
     @contextlib.contextmanager
@@ -174,13 +176,5 @@ class RunFolder:
             ) from error
 
     def _replace(self, file: Path, content: bytes) -> None:
-        partial = file.with_name(f".{file.name}.partial")
         with self._writing():
-            try:
-                with partial.open("wb") as stream:
-                    stream.write(content)
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                partial.replace(file)
-            finally:
-                partial.unlink(missing_ok=True)
+            replace_file(file, content)

@@ -1,5 +1,6 @@
 """The contract between the one loop and anything that trains."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -16,6 +17,28 @@ class Stopped(Exception):  # noqa: N818
 
 
 @dataclass(frozen=True)
+class Exact:
+    """Discounted values from the start, computed from a known model. NaN where they diverge."""
+
+    gamma: float
+    value: float  # the mean over seeds, without those that loop
+    optimum: float
+    gap: float
+    loops: int  # seeds whose policy never ends, and so has no undiscounted value
+    prediction_error: float | None  # the largest over states, where values were being predicted
+
+    def __str__(self) -> str:
+        text = f"Exact value at gamma {self.gamma:g}: {self.value:z,.6g}, "
+        text += f"which is {round(self.gap, 6):,.3g} below the optimum of {self.optimum:z,.6g}."
+        if self.loops:
+            looping = f"In {self.loops} seed(s) the policy loops for ever, and has no exact value."
+            text = looping if math.isnan(self.value) else f"{text}\n{looping}"
+        if self.prediction_error is not None:
+            text += f"\nThe predicted values are within {self.prediction_error:.3g} of the truth."
+        return text
+
+
+@dataclass(frozen=True)
 class Score:
     """A mean return with its 95% interval: across seeds if there are several, else episodes."""
 
@@ -25,6 +48,7 @@ class Score:
     episodes: int  # for each seed
     seeds: tuple[float, ...]  # each seed's mean
     unfinished: int = 0  # episodes that were cut off because they did not end
+    exact: Exact | None = None
 
     def __str__(self) -> str:
         over = f"{self.episodes} episodes"
@@ -33,7 +57,7 @@ class Score:
         text = f"{self.mean:,.2f} (95% interval {self.low:,.2f} to {self.high:,.2f}, {over})"
         if self.unfinished:
             text += f"; {self.unfinished} did not end and count as far as they got (see max_steps)"
-        return text
+        return f"{text}\n{self.exact}" if self.exact else text
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from playout.runs.progress import Progress
 
 SAVE_EVERY = 5.0  # seconds
 SAVING_SHARE = 0.025  # of the run's time, at most
-EVALUATION_SHARE = 0.2  # of training, at most, when `until` asks for evaluations
+EVALUATION_SHARE = 0.2  # of training, once under way, when `until` asks for evaluations
 ADVANCE_SECONDS = 0.1  # long enough to hide the cost of a call, short enough to answer Ctrl-C
 MAX_ROUNDS = 64
 
@@ -102,7 +102,8 @@ class _Loop:
         with self.saving_on_error():
             verdict = self.job.evaluate(at.step, self.plan.until, self.stop)
         self.score, at.reached = verdict.score, verdict.holds
-        at.evaluate_at = at.step + max(1, at.step // 20, int(verdict.cost / EVALUATION_SHARE))
+        affordable = min(int(verdict.cost / EVALUATION_SHARE), max(at.step, verdict.cost))
+        at.evaluate_at = at.step + max(1, at.step // 20, affordable)
 
     def score_finally(self) -> None:
         """A short look at the saved policy, given up if the environment is too slow for one."""
@@ -112,7 +113,8 @@ class _Loop:
             return bool(self.caught) or time.monotonic() > deadline
 
         if self.score is None and not self.caught:
-            verdict = self.job.evaluate(self.at.step, self.plan.until, stop)
+            with self.saving_on_error():
+                verdict = self.job.evaluate(self.at.step, self.plan.until, stop)
             self.score, self.at.reached = verdict.score, verdict.holds or self.at.reached
 
     def save(self) -> None:

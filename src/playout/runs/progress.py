@@ -15,6 +15,10 @@ from playout.runs.plan import Plan, Position
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CURVE_HEIGHT, CURVE_WIDTH = 6, 60
 PLAIN_EVERY = 2.0  # seconds, stretched to a fiftieth of the time so far
+NO_EPISODE = (
+    "No episode ended in training, so the policy has not seen how one ends. "
+    "Train for more steps, or with a lower num_envs."
+)
 
 
 class Curve:
@@ -81,6 +85,8 @@ class Progress:
         self.finished.set()
         if not self.quiet:
             self.thread.join()
+            if self.at.step and not self.curve.points and not any(error):
+                print(NO_EPISODE, file=sys.stderr)
 
     def update(self, rows: Sequence[Row]) -> None:
         for row in () if self.quiet else rows:

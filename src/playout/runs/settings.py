@@ -31,8 +31,8 @@ def declared(cls: Any) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(cls) if field.metadata}
 
 
-def kind_of(field: dataclasses.Field[Any]) -> type:
-    """bool, int, float, str or tuple (of whole numbers), whether or not None is allowed too."""
+def kind_of(field: dataclasses.Field[Any]) -> Any:
+    """bool, int, float, str or tuple (of whole numbers), with or without None; or Any, unchecked."""
     hint: Any = field.type
     if isinstance(hint, types.UnionType):
         hint = typing.get_args(hint)[0]
@@ -47,8 +47,18 @@ def build(cls: type[S], values: Mapping[str, Any]) -> S:
     return cls(**{k: _checked(fields[k], v) for k, v in values.items() if v is not None})
 
 
+def to_json(settings: Any) -> dict[str, Any]:
+    """A value that was given as a Python object is only noted as such."""
+    plain = bool | int | float | str | tuple | None
+    return {
+        k: v if isinstance(v, plain) else "(given in Python)" for k, v in vars(settings).items()
+    }
+
+
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     kind = kind_of(field)
+    if kind is Any:
+        return value
     if kind is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_number(field, int, item) for item in items)

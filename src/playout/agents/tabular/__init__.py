@@ -1,0 +1,1 @@
+"""Learners that keep a table of values, as Numba kernels that update after every step."""

@@ -1,0 +1,122 @@
+"""Builds a tabular learner's Job or policies from what a run folder records."""
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+import numba
+import numpy as np
+
+from playout import agents
+from playout.agents.tabular.jobs import CompiledJob, HostJob, TabularJob
+from playout.agents.tabular.learners import Learners
+from playout.agents.tabular.policy import Layout
+from playout.control.policy import Policy
+from playout.envs.sources import Source, copies_for
+from playout.envs.spaces import Spaces
+from playout.errors import PlayoutError
+from playout.exact.planning import policy_chances
+from playout.runs.config import Config, Setup
+from playout.runs.folder import RunFolder
+from playout.runs.job import Job
+from playout.runs.machine import require_memory
+from playout.runs.plan import Plan
+from playout.runs.settings import build
+
+VERSIONS = {"numba": numba.__version__}
+TWINS = False  # none of them has discrete observations
+HOST_STEPS, HOST_COPIES, HOST_ROLLOUT = 500_000, 16, 128
+COMPILED_STEPS, STEPS_A_PAIR, LONGEST_ROUND = 2_000_000, 1000, 100_000
+
+
+def prepare() -> None:
+    pass
+
+
+def default_steps(source: Source, setup: Setup) -> int:
+    if not _runs_compiled(source, setup):
+        return HOST_STEPS
+    return max(COMPILED_STEPS, STEPS_A_PAIR * len(source.model.rewards))
+
+
+def configure(
+    algorithm: str,
+    source: Source,
+    setup: Setup,
+    plan: Plan,
+    given: dict[str, Any],
+    preset: dict[str, Any],
+) -> tuple[Any, dict[str, Any]]:
+    """The settings, and the details that `job` will need."""
+    if isinstance(given.get("policy"), os.PathLike | str) and given["policy"] != "random":
+        given = {**given, "policy": os.path.abspath(given["policy"])}  # noqa: PTH100
+    settings, layout = (
+        build(agents.settings_class(algorithm), preset | given),
+        Layout(source.spaces),
+    )
+    require_memory(
+        layout.shape[0] * layout.shape[1] * 50, "The table", "number of states, or use ppo"
+    )
+    steps = plan.steps or math.inf
+    if _runs_compiled(source, setup):
+        if settings.num_envs not in (None, 1):
+            raise PlayoutError("num_envs is for a host environment; an MDP runs one copy a seed.")
+        settings = dataclasses.replace(settings, num_envs=None)
+        # A power of ten, so that round totals come out exact, with 100 rounds or more for schedules.
+        return settings, {
+            "round_steps": 10 ** int(math.log10(np.clip(steps / 100, 1, LONGEST_ROUND)))
+        }
+    copies = copies_for(
+        source,
+        setup.seeds,
+        settings.num_envs,
+        int(np.clip(steps / 1000, 1, HOST_COPIES // setup.seeds or 1)),
+    )
+    rollout = int(np.clip(steps / 100 / copies, 1, HOST_ROLLOUT))
+    return dataclasses.replace(settings, num_envs=copies), {"round_steps": copies * rollout}
+
+
+def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
+    layout, setup, size = Layout(source.spaces), config.setup, config.details["round_steps"]
+    compiled = settings.num_envs is None
+    if compiled and source.model is None:
+        raise PlayoutError(f"The run trained on a known MDP, and {source.label} is none.")
+    legal = source.model.legal if source.model else np.ones(layout.shape, bool)
+    learners = _learners(layout, settings, setup, legal, "random" if resuming else None)
+    if compiled:
+        return CompiledJob(learners, layout, size, source.model.sampler)
+    copies_for(source, setup.seeds, settings.num_envs, 1)
+    steps = setup.seeds * (config.plan.steps or math.inf)
+    envs = source.open(setup.seeds * settings.num_envs, setup.workers, steps)
+    return HostJob(learners, layout, size, envs, source.max_steps)
+
+
+def policies(folder: RunFolder, config: Config, spaces: Spaces, settings: Any) -> list[Policy]:
+    layout = Layout(spaces)
+    require_memory(layout.shape[0] * layout.shape[1] * 50, "The table", "number of states")
+    learners = _learners(layout, settings, config.setup, np.ones(layout.shape, bool), "random")
+    saved = TabularJob(learners, layout, 1)
+    saved.restore(0, folder.load()[1])
+    return list(saved.policies())
+
+
+def _runs_compiled(source: Source, setup: Setup) -> bool:
+    return source.model is not None and setup.engine == "auto"
+
+
+def _learners(
+    layout: Layout, settings: Any, setup: Setup, legal: np.ndarray, stand_in: str | None
+) -> Learners:
+    """A checkpoint holds the policy to predict, so a `stand_in` serves until it is restored."""
+    behaviour = None
+    if hasattr(settings, "policy"):
+        policy = stand_in or settings.policy
+        names = ((), ()) if isinstance(policy, str) and policy == "random" else layout.names()
+        if callable(policy):
+            policy = [
+                list(names[1]).index(policy(state)) if row.any() else -1
+                for state, row in zip(names[0], legal, strict=True)
+            ]
+        behaviour = policy_chances(policy, legal, *names)
+    return Learners(settings, legal, setup.all_seeds, settings.num_envs or 1, behaviour)

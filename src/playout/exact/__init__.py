@@ -1,0 +1,1 @@
+"""Problems with exact answers: MDPs and their solvers, bandits, and evaluation from logs."""

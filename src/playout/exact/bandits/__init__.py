@@ -1,0 +1,1 @@
+"""Bandits: live use, simulation, and learning from or valuing policies on logs."""

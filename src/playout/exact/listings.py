@@ -1,0 +1,71 @@
+"""Decision tables and logs of transitions, as arguments for `MDP.from_outcomes`."""
+
+from typing import Any
+
+import numpy as np
+
+from playout.errors import PlayoutError
+from playout.runs.tables import MissingColumn, Table, indices
+
+LOG = {"state": ["state"], "action": ["action"], "next_state": ["next_state"], "reward": ["reward"]}
+PROBABILITY = {"probability": ["probability", "prob", "p"]}
+TERMINAL = {"terminal": ["terminal", "terminated", "is_terminal", "done"]}
+NAMES_SHOWN = 5
+
+
+def read_rows(source: Any, log: bool) -> Table:
+    try:
+        return Table(source, LOG if log else LOG | PROBABILITY, TERMINAL)
+    except MissingColumn as error:
+        if error.role != "probability":
+            raise
+        raise PlayoutError(
+            f"{error} If its rows are transitions that were observed, use --log (MDP.from_log)."
+        ) from None
+
+
+def listed(rows: Table, any_case: bool) -> dict[str, Any]:
+    states, (state, successor) = rows.names("state", "next_state", any_case=any_case)
+    actions, (action,) = rows.names("action", any_case=any_case)
+    if "probability" in rows:
+        chance, reward = rows.numbers("probability", "reward")
+    else:
+        chance, (reward,) = np.ones(len(rows)), rows.numbers("reward")
+    terminal = rows.flags("terminal")
+    # A misspelt state would also be one of these, so the reader of the answer is told of them.
+    dead_ends = np.setdiff1d(successor[~terminal], state)
+    shown = ", ".join(repr(states[i]) for i in dead_ends[:NAMES_SHOWN])
+    more = f" and {len(dead_ends) - NAMES_SHOWN:,} more" * (len(dead_ends) > NAMES_SHOWN)
+    notes = (f"Terminal, having no rows of their own: {shown}{more}.",) if shown else ()
+    columns = [state, action, successor, chance, reward, terminal]
+    return {"states": states, "actions": actions, "columns": columns, "notes": notes}
+
+
+def estimated(rows: Table) -> dict[str, Any]:
+    """Each observed row is an equally likely outcome of its state and action."""
+    model = listed(rows, any_case=True)
+    state, action = model["columns"][:2]
+    keys = state.astype(np.int64) * len(model["actions"]) + action
+    _, pair, seen = np.unique(keys, return_inverse=True, return_counts=True)
+    model["columns"][3] = 1 / seen[pair]
+    rarest = np.argmin(seen[pair])
+    model["notes"] += (
+        f"The model is estimated from {len(rows):,} rows, and the error bound is for that model. "
+        f"Actions never tried in a state count as illegal there. The least evidence is "
+        f"{seen.min():,} row(s), for {model['actions'][action[rarest]]!r} in "
+        f"{model['states'][state[rarest]]!r}.",
+    )
+    return model
+
+
+def read_policy(source: Any, states: Any, actions: Any) -> np.ndarray:
+    """A table of state, action [, probability], such as `solve` writes -> [states, actions]."""
+    rows = Table(source, {"state": ["state"], "action": ["action"]}, PROBABILITY)
+    rows.keep(rows.columns["action"].is_not_null())  # terminal states have none
+    at = []
+    for role, known in ("state", states), ("action", actions):
+        names, (codes,) = rows.names(role, any_case=False)
+        at.append(indices(names, known, role)[codes])
+    chances = np.zeros((len(states), len(actions)))
+    np.add.at(chances, tuple(at), rows.numbers("probability")[0] if "probability" in rows else 1)
+    return chances

@@ -1,0 +1,318 @@
+"""The one reader and writer of users' tables, as people really save them."""
+
+import csv
+import io
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import polars as pl
+
+from playout.errors import PlayoutError, unknown
+from playout.runs.files import replace_file
+from playout.runs.numbers import NumberStyle
+
+MAX_BYTES = 2**32
+HEADER_WITHIN = 100  # rows
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+FORMULA = r"[=+\-@\t\r]"
+TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1", "x"), True)
+TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "0", ""), False)
+
+Wanted = Mapping[str, Sequence[str]]  # a column's role -> the headings that it may have
+
+
+def heading_key(heading: Any) -> str:
+    """`Next State`, `next-state` and `NextState` are all `next_state`; `Reward ($)` is `reward`."""
+    plain = unicodedata.normalize("NFKC", str(heading or "")).casefold()
+    return re.sub(r"(?<=\w)\s*[(\[].*[)\]]\s*$|[\W_]+", "", plain)
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or what Windows and Excel write instead."""
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    best = charset_normalizer.from_bytes(_read(path), cp_isolation=encodings, threshold=1.0).best()
+    if best is None:
+        raise PlayoutError(f"{path} is not text in UTF-8. Save it as CSV UTF-8 or as xlsx.")
+    return str(best)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise PlayoutError(f"{path} is past the limit of {MAX_BYTES // 2**30} GB for a table.")
+        return path.read_bytes()
+    except OSError as error:
+        raise PlayoutError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+class Table:
+    """Cells as text, by role. Rows keep the numbers that a spreadsheet would show."""
+
+    def __init__(self, source: Any, required: Wanted, optional: Wanted | None = None) -> None:
+        """`source` is a file, a pandas or Polars frame, or a mapping of columns."""
+        self.separator = None
+        if isinstance(source, str | os.PathLike):
+            path = Path(source).expanduser()
+            self.label = str(path)
+            is_workbook = path.suffix.lower() in WORKBOOKS
+            header, first, cells = (self._sheet if is_workbook else self._text)(path, required)
+        else:
+            self.label, first = "The table", 1
+            header, cells = _frame(source)
+            self._header_among([("", [header])], required)
+        cells = cells.select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
+        filled = ~cells.select(pl.all_horizontal(pl.all().is_null())).to_series()
+        self.rows = first + np.flatnonzero(filled.to_numpy())
+        self.cells = cells.filter(filled)
+        if not len(self.rows):
+            raise PlayoutError(f"{self.label} has a header but no rows.")
+        self.columns = self._columns(header, {**required, **(optional or {})})
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.columns
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def keep(self, rows: pl.Series) -> None:
+        self.rows = self.rows[rows.to_numpy()]
+        self.columns = {role: column.filter(rows) for role, column in self.columns.items()}
+
+    def is_numeric(self, role: str) -> bool:
+        """Mostly, so that one stray word is reported rather than making categories of numbers."""
+        return 2 * self.text(role).str.contains(
+            r"^[^\p{L}]*\d[^\p{L}]*([eE][+-]?\d+)?$"
+        ).sum() > len(self)
+
+    def fault(self, index: int, cause: str) -> PlayoutError:
+        return PlayoutError(f"{self.label}, row {self.rows[index]}: {cause}.")
+
+    def text(self, role: str) -> pl.Series:
+        column = self.columns[role]
+        if column.has_nulls():
+            raise self.fault(column.is_null().arg_true()[0], f"{role} is empty")
+        return column
+
+    def names(self, *roles: str, any_case: bool = True) -> tuple[list[str], list[np.ndarray]]:
+        """The distinct names over these columns, in order of appearance, and each cell's index."""
+        cells = pl.concat([self.text(role) for role in roles])
+        spelt = cells.unique(maintain_order=True)
+        names = clean_names(spelt)
+        keys = name_keys(names) if any_case else names
+        distinct = keys.unique(maintain_order=True)
+        index = keys.replace_strict(distinct, np.arange(len(distinct), dtype=np.int32))
+        codes = cells.replace_strict(spelt, index).to_numpy()
+        return names.filter(keys.is_first_distinct()).to_list(), np.split(codes, len(roles))
+
+    def numbers(self, *roles: str, truths: str = "") -> list[np.ndarray]:
+        """Read together, since one column may show what `1,500` means in another.
+
+        The column named in `truths` may also be true or false throughout.
+        """
+        if truths and self.text(truths).str.to_lowercase().is_in(list(TRUTHS)).all():
+            self.columns[truths] = pl.Series(self.flags(truths)).cast(pl.Int8).cast(pl.String)
+        columns = [self.text(role) for role in roles]
+        plain = [column.cast(pl.Float64, strict=False) for column in columns]
+        if self.separator == ";" or any(column.has_nulls() for column in plain):
+            cells = pl.concat(columns).unique(maintain_order=True)
+            style = NumberStyle(cells, points_may_group=self.separator == ";")
+            plain = [self._styled(role, style) for role in roles]
+        arrays = [column.to_numpy() for column in plain]
+        for role, column, array in zip(roles, columns, arrays, strict=True):
+            for index in np.flatnonzero(~np.isfinite(array))[:1].tolist():
+                cause = f"{role} is {column[index]!r}, not a finite number"
+                raise self.fault(index, cause + self._about(index))
+        return arrays
+
+    def flags(self, role: str) -> np.ndarray:
+        """False where a cell is empty, or the whole column is missing."""
+        if role not in self:
+            return np.zeros(len(self), bool)
+        words = clean_names(self.columns[role].fill_null("")).str.to_lowercase()
+        flags = words.replace_strict(TRUTHS, default=None)
+        for index in flags.is_null().arg_true()[:1]:
+            raise self.fault(index, f"{role} is {words[index]!r}, not true or false")
+        return flags.to_numpy()
+
+    def _styled(self, role: str, style: NumberStyle) -> pl.Series:
+        column, values = self.columns[role], {}
+        for cell in column.unique(maintain_order=True):
+            try:
+                values[cell] = style.read(cell)
+            except ValueError as error:
+                index = (column == cell).arg_true()[0]
+                raise self.fault(
+                    index, f"{role} is {cell!r}, {error}{self._about(index)}"
+                ) from None
+        return column.replace_strict(values, return_dtype=pl.Float64)
+
+    def _about(self, index: int) -> str:
+        known = [f"{r} {self.columns[r][index]!r}" for r in ("state", "action") if r in self]
+        return f" ({', '.join(known)})" if known else ""
+
+    def _text(self, path: Path, required: Wanted) -> tuple[list[str], int, pl.DataFrame]:
+        text = read_text(path)
+        lines = list(itertools.islice(io.StringIO(text[: 2**22], newline=""), HEADER_WITHIN))
+        tops = [(mark, [_cells(line, mark) for line in lines]) for mark in ",;\t|"]
+        self.separator, row, header = self._header_among(tops, required)
+        body = text[sum(map(len, lines[: row + 1])) :]
+        if f'{self.separator} "' in body[: 2**16]:  # typed with a space before each quoted cell
+            body = body.replace(f'{self.separator} "', f'{self.separator}"')
+        # A first line of our own fixes the width, with one more column to catch overlong rows.
+        names = self.separator.join(map(str, range(len(header) + 1)))
+        body = re.sub(r"\r\n?", "\n", f"{names}\n{body}")
+        try:
+            cells = pl.read_csv(
+                body.encode(),
+                separator=self.separator,
+                infer_schema=False,
+                truncate_ragged_lines=True,
+            )
+        except pl.exceptions.PolarsError as error:
+            unclosed = (i for i, line in enumerate(body.split("\n")) if line.count('"') % 2)
+            where = "".join(f", row {row + 1 + i}" for i in itertools.islice(unclosed, 1))
+            raise PlayoutError(f"{path}{where}: a quotation mark is out of place.") from error
+        overlong = cells[:, -1].str.strip_chars().fill_null("") != ""
+        for index in overlong.arg_true()[:1]:
+            raise PlayoutError(
+                f"{path}, row {row + 2 + index}: there are more cells than headings. "
+                f"Put quotes around a name or number that holds {self.separator!r}."
+            )
+        return header, row + 2, cells
+
+    def _sheet(self, path: Path, required: Wanted) -> tuple[list[str], int, pl.DataFrame]:
+        content = _read(path)
+        try:
+            sheets = pl.read_excel(
+                content, sheet_id=0, has_header=False, infer_schema_length=0, raise_if_empty=False,
+                drop_empty_rows=False, drop_empty_cols=False, read_options={"skip_rows": 0},
+            )  # fmt: skip
+        except Exception as error:
+            raise PlayoutError(f"{path} cannot be read as a workbook: {error}") from error
+        tops = [(name, sheet.head(HEADER_WITHIN).rows()) for name, sheet in sheets.items()]
+        name, row, header = self._header_among(tops, required)
+        rest = [(other, rows) for other, rows in tops if other != name]
+        for other, _, _ in _headers(rest, required):
+            raise PlayoutError(f"{path} has such a table in both {name!r} and {other!r}. Keep one.")
+        return header, row + 2, sheets[name][row + 1 :]
+
+    def _header_among(self, tops: Sequence[Any], required: Wanted) -> tuple[str, int, list[str]]:
+        """The first row, under any separator or in any sheet, that has every required heading."""
+        for found in _headers(tops, required):
+            return found
+        rows = [[str(cell) for cell in row if cell] for _, top in tops for row in top]
+        best = min(rows, key=lambda row: len(_missing(row, required)), default=[])
+        missing = _missing(best, required)
+        if len(missing) == len(required):
+            raise PlayoutError(
+                f"{self.label} has no header row with the columns {', '.join(required)}."
+            )
+        raise MissingColumn(self.label, missing[0], required[missing[0]], best)
+
+    def _columns(self, header: Sequence[Any], wanted: Wanted) -> dict[str, pl.Series]:
+        keys, columns = [heading_key(cell) for cell in header], {}
+        for role, headings in wanted.items():
+            for key in [key for key in map(heading_key, headings) if key in keys][:1]:
+                if keys.count(key) > 1:
+                    raise PlayoutError(f"{self.label} has more than one column for {role}.")
+                columns[role] = self.cells[:, keys.index(key)]
+        return columns
+
+
+class MissingColumn(PlayoutError):  # noqa: N818
+    def __init__(self, label: str, role: str, headings: Sequence[str], found: list[str]) -> None:
+        super().__init__(
+            f"{label} has no column {' or '.join(map(repr, headings))}. "
+            f"Its columns are {', '.join(map(repr, found))}."
+        )
+        self.role = role
+
+
+def _headers(tops: Iterable[Any], required: Wanted) -> Iterator[tuple[str, int, list[str]]]:
+    for name, rows in tops:
+        yield from (
+            (name, i, list(row)) for i, row in enumerate(rows) if not _missing(row, required)
+        )
+
+
+def _missing(row: Sequence[Any], required: Wanted) -> list[str]:
+    keys = set(map(heading_key, row))
+    return [role for role, names in required.items() if keys.isdisjoint(map(heading_key, names))]
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _frame(source: Any) -> tuple[list[str], pl.DataFrame]:
+    try:
+        header = list(getattr(source, "columns", source))
+        columns = [np.asarray(source[name]) for name in header]
+        lists = [c if c.dtype.kind in "biuf" else [_cell(x) for x in c.tolist()] for c in columns]
+        return header, pl.DataFrame({str(i): column for i, column in enumerate(lists)})
+    except (TypeError, LookupError, pl.exceptions.PolarsError) as error:
+        raise PlayoutError(
+            f"Give a table as a file, a data frame or a dict of equally long columns: {error}"
+        ) from error
+
+
+def _cell(value: Any) -> str | None:
+    return None if value is None or str(value) in ("nan", "<NA>") else str(value)
+
+
+def clean_names(names: pl.Series) -> pl.Series:
+    """One spelling of accents and of whole numbers, without the guard that `write_csv` adds."""
+    whole = names.str.normalize("NFC").str.replace(r"^(-?\d+)[.,]0+$", "$1", literal=False)
+    return whole.str.replace(rf"^'({FORMULA})", "$1")
+
+
+def name_keys(names: pl.Series) -> pl.Series:
+    """Equal for names that differ only in case or spacing. Single letters, as in s and S, differ."""
+    folded = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    return names.zip_with(names.str.len_chars() == 1, folded)
+
+
+def indices(names: Sequence[Any], known: Sequence[Any], kind: str | None) -> np.ndarray:
+    """Where each of `names` is among `known`: as it is spelt, or else in another case.
+
+    A stranger is refused as an unknown `kind` or, if that is None, is -1.
+    """
+    ours, theirs = (
+        clean_names(pl.Series(list(map(str, x)), dtype=pl.String)) for x in (names, known)
+    )
+    exact, loose = ({name: i for i, name in enumerate(x)} for x in (theirs, name_keys(theirs)))
+    found = [
+        exact.get(name, loose.get(key, -1)) for name, key in zip(ours, name_keys(ours), strict=True)
+    ]
+    if kind and -1 in found:
+        raise unknown(kind, ours[found.index(-1)], theirs[:10_000], f"No such {kind} is known.")
+    return np.array(found, np.int64)
+
+
+def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Only an earlier result, known by its header, is ever replaced.
+    """
+    file, header = Path(path).expanduser(), ",".join(columns)
+    if file.is_file() and file.stat().st_size and read_text(file).splitlines()[0] != header:
+        raise PlayoutError(f"{file} exists and holds something else. Choose another name.")
+    text = pl.col(pl.String)
+    risky = text.str.contains(f"^{FORMULA}") & ~text.str.contains(r"^-\d+(\.\d+)?$")
+    frame = pl.DataFrame(dict(columns)).with_columns(
+        pl.when(risky).then("'" + text).otherwise(text).name.keep()
+    )
+    try:
+        replace_file(file, frame.write_csv().encode("utf-8-sig"))  # the mark tells Excel
+    except OSError as error:
+        raise PlayoutError(f"Cannot write {file}: {error.strerror}.") from error
