@@ -1,4 +1,4 @@
-"""Planning, bandits and tabular learning beside their peers. Prints tables of docs/benchmarks.md."""
+"""Planning, bandits and tabular learning beside peers. Prints tables of docs/benchmarks.md."""
 
 import argparse
 import subprocess

@@ -1,4 +1,4 @@
-"""One measurement of planning, bandits or tabular learning. Peers' cases run in their own Python."""
+"""One measurement of planning, bandits or tabular learning. Peers run in their own Python."""
 
 import json
 import resource

@@ -128,7 +128,7 @@ def test_double_q_learning_is_not_fooled_by_noise():
 
 
 class Shortcut(gym.Env):
-    """A walk of 8 steps to the goal. Jumping from the start does nothing, until it starts to work."""
+    """A walk of 8 steps to the goal. Jumping from the start does nothing, until one day."""
 
     observation_space, action_space, time = gym.spaces.Discrete(9), gym.spaces.Discrete(2), 0
 

@@ -154,7 +154,7 @@ def test_discounting_follows_drift_and_linear_strategies_use_context():
 
 
 def shop(seed, rows=4000):
-    """Arm "big" pays 0.8 to the old and 0.2 to the young; "small" the reverse. Logging favours big."""
+    """Big pays 0.8 to the old and 0.2 to the young, and small the reverse. Logging favours big."""
     rng = np.random.default_rng(seed)
     old, big = rng.random(rows) < 0.3, rng.random(rows) < 0.8
     return {

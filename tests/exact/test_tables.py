@@ -34,6 +34,7 @@ SAVED = {
     "grouped thousands": GERMAN.replace("1200", "1.200"),
     "quoted thousands": CLEAN.replace("1200.5", '"$1,200.50"').replace("-30", "(30)"),
     "fractions and percentages": CLEAN.replace("0.25", "1/4").replace("0.75", "75%"),
+    "a real minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "tabs": CLEAN.replace(",", "\t"),
     "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -42,7 +43,7 @@ SAVED = {
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
     "headings": CLEAN.replace("next_state", " Next State").replace("reward", "Reward ($)"),
     "spaces": CLEAN.replace(",", ", "),
-    "letter case": CLEAN.replace("wait,away", "Wait,AWAY").replace("away,return", "away,return"),
+    "letter case": CLEAN.replace("wait,away", "Wait,AWAY"),
     "two spellings of an accent": CLEAN.replace(
         "return,café", unicodedata.normalize("NFD", "return,café")
     ),

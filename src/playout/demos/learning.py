@@ -97,7 +97,7 @@ def blackjack() -> Demo:
         )
     figure.colorbar(image, shrink=0.8)
     state = list(mdp.states).index(textbook.hand(13, True, 2))
-    text = f"13 with a usable ace against a 2: exactly {exact[state]:.5f}, learned {estimates[state]:.3f}"
+    text = f"Soft 13 against a 2: exactly {exact[state]:.5f}, learned {estimates[state]:.3f}"
     return Demo(text, {"exact": float(exact[state]), "learned": float(estimates[state])}, figure)
 
 
@@ -121,8 +121,8 @@ def cliff() -> Demo:
             "loops": loops,
         }
         lines.append(
-            f"{name}: {late.mean():.0f} (sd {late.std():.0f}) over the last 100 episodes. Its greedy "
-            f"path usually has {len(path) - 1} steps, and loops in {loops} of 200 runs."
+            f"{name}: {late.mean():.0f} (sd {late.std():.0f}) over the last 100 episodes. "
+            f"Its greedy path usually has {len(path) - 1} steps, and loops in {loops} of 200 runs."
         )
     left.set(xlabel="episode", ylabel="return while exploring (95% interval)", ylim=(-120, 0))
     return Demo("\n".join(lines), results, figure)
@@ -141,14 +141,18 @@ def windy_gridworld() -> Demo:
     right.set(xticks=range(10), xticklabels=textbook.WIND)
     right.xaxis.tick_top()
     plots.path(right, mdp, path, f"the usual greedy path, {len(path) - 1} steps")
-    text = f"The shortest path has {shortest} steps. SARSA's usually has {len(path) - 1}, and loops in {loops} of 100 runs."
+    text = f"The shortest path has {shortest} steps. "
+    text += f"SARSA's usually has {len(path) - 1}, and loops in {loops} of 100 runs."
     return Demo(text, {"shortest": shortest, "path": len(path) - 1, "loops": loops}, figure)
 
 
 def dyna_maze() -> Demo:
     mdp, needed = textbook.dyna_maze(), {}
     shortest = (
-        int(np.argmax([solve(mdp, SolveSettings(horizon=n)).start_value for n in range(1, 30)])) + 1
+        int(
+            np.argmax([solve(mdp, SolveSettings(horizon=n)).start_value or 0 for n in range(1, 30)])
+        )
+        + 1
     )
     figure, (left, right) = plots.figure("Dyna-Q in the maze, 100 runs", 2)
     for planning in (0, 5, 50):
@@ -161,5 +165,6 @@ def dyna_maze() -> Demo:
     left.set(xlabel="episode", ylabel="steps (95% interval)")
     plots.arrows(right, mdp, learners.chances(0) > 0, "one run's policy, with 50 planning steps")
     counts = ", ".join(f"{episodes} with {planning}" for planning, episodes in needed.items())
-    text = f"The shortest path has {shortest} steps. Episodes until they take under twice that: {counts} planning steps."
+    text = f"The shortest path has {shortest} steps. "
+    text += f"Episodes until they take under twice that: {counts} planning steps."
     return Demo(text, {"shortest": shortest, "episodes": needed}, figure)

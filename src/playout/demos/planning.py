@@ -81,8 +81,9 @@ def kl_optimum() -> Demo:
     )
     right.set(xlabel="beta", ylabel="the optimum's mean reward")
     text = (
-        f"Optimal policy: {listed(policy, 4)}\nObjective: {after:.4f}, against {before:.4f} for the "
-        f"reference\nReward differences recovered from the policy: {listed(implied - implied[0], 0)}"
+        f"Optimal policy: {listed(policy, 4)}\n"
+        f"Objective: {after:.4f}, against {before:.4f} for the reference\n"
+        f"Reward differences recovered from the policy: {listed(implied - implied[0], 0)}"
     )
     results = {"policy": policy.tolist(), "objective": after, "reference_objective": before}
     return Demo(text, {**results, "reward_differences": (implied - implied[0]).tolist()}, figure)

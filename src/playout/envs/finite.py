@@ -56,4 +56,5 @@ def model_of(env: Any) -> MDP | None:
     if not (is_toy_text and worlds.has_table(base)) or getattr(base, "fickle_passenger", False):
         return None
     listed = worlds.toy_text(base, getattr(base, "action_mask", None))
-    return MDP.from_outcomes(**listed | {"max_steps": min(limits, default=None)})
+    listed["max_steps"] = min(limits, default=None)
+    return MDP.from_outcomes(**listed)

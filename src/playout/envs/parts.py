@@ -18,7 +18,7 @@ MAX_WIDTH = 10**8  # of an observation or action once discrete parts are one-hot
 Path = tuple[str | int, ...]
 
 
-class Named(spaces.Discrete):  # type: ignore[type-arg]
+class Named(spaces.Discrete):
     """An MDP's states or actions."""
 
     def __init__(self, names: Sequence[Any]) -> None:

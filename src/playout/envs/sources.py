@@ -34,7 +34,7 @@ TWINS = {
 
 class CompiledSource:
     fixed_count = None
-    model = None
+    model: Any = None
 
     def __init__(self, label: str, name: str | None, env: Any) -> None:
         from playout.envs.compiled import CompiledEnv
@@ -73,8 +73,9 @@ class HostSource:
         """Asked only when a second copy is wanted, since a simulator may not bear one."""
         if isinstance(self.env, VectorEnv):
             return None
-        if self._recipe and code.call(lambda: copying.makes_fresh_copies(self._recipe, self.env)):
-            return self._recipe
+        recipe = self._recipe
+        if recipe and code.call(functools.partial(copying.makes_fresh_copies, recipe, self.env)):
+            return recipe
         return copying.copier(self.env)
 
     @property

@@ -12,7 +12,8 @@ from playout.exact.sweeps import Rows
 from playout.runs.machine import in_threads
 
 EPSILON = float(np.finfo(float).eps)
-BAND_SWEEPS = 400  # a banded solve is used if its arithmetic is that of this many sweeps or fewer
+MAX_BAND = 2 * 10**8  # entries
+BAND_SWEEPS = 1000  # a banded solve is used if it costs fewer sweeps than this
 KRYLOV_STEPS = 200
 
 
@@ -33,11 +34,16 @@ class Bellman:
         shares = np.array(
             in_threads(sweeps.survey, self.count, self.work, mdp.first_pair, self.rows)
         )
-        self.down, self.up, self.longest = shares[:, :3].max(axis=0).tolist()
-        self.has_exits = mdp.can_end or bool(shares[:, 3].any())
+        self.down, self.up, self.longest = shares.max(axis=0).tolist()
         self.largest_reward = max(mdp.rewards.max(), -mdp.rewards.min())
+        band = self.count * (2 * self.down + self.up + 1)
         arithmetic = self.count * (self.down + 1) * (self.down + self.up + 1)
-        self.banded = arithmetic <= max(BAND_SWEEPS * self.work, 10**7)
+        a_sweep = self.count * (1 + mdp.transitions.nnz / max(len(mdp.rewards), 1))
+        self.backup_sweeps = self.work / a_sweep  # what each costs, in sweeps of one policy
+        self.band_sweeps = 10 + arithmetic / a_sweep if band <= MAX_BAND else np.inf
+        self._room = Rows(
+            np.empty(self.count + 1, "u4"), np.empty(0, "u4"), np.empty(0), np.empty(self.count)
+        )
 
     def backup(
         self, values: np.ndarray, policy: np.ndarray | None = None
@@ -58,26 +64,31 @@ class Bellman:
         inputs = self.mdp.first_pair, self.rows, self.gamma, values, self.policy, margin
         return sweeps.settle(order, *inputs)
 
-    def chosen(self) -> Rows:
-        """The policy's row for each state."""
-        first = np.empty(self.count + 1, np.uint32)
-        sweeps.lay_out(self.rows, self.policy, first)
-        size = int(first[-1])
-        chosen = Rows(first, np.empty(size, np.uint32), np.empty(size), np.empty(self.count))
-        in_threads(sweeps.gather, self.count, size, self.rows, self.policy, chosen)
+    def chosen(self, order: np.ndarray | None = None) -> Rows:
+        """The policy's row for each state, in room that the next call reuses."""
+        pairs, room = self.policy if order is None else self.policy[order], self._room
+        sweeps.lay_out(self.rows, pairs, room.first)
+        size = int(room.first[-1])
+        if size > len(room.chance):
+            spare = size + size // 8
+            room = self._room = room._replace(
+                successor=np.empty(spare, "u4"), chance=np.empty(spare)
+            )
+        chosen = room._replace(successor=room.successor[:size], chance=room.chance[:size])
+        in_threads(sweeps.gather, self.count, size, self.rows, pairs, chosen)
         return chosen
 
     def follow(
         self, chosen: Rows, values: np.ndarray, most: int, span: float
-    ) -> tuple[np.ndarray, int]:
-        """Sweeps until the change's span is `span` or less. Also returns how many it took."""
-        spare, work, taken = np.empty_like(values), len(chosen.chance) + self.count, 0
-        while taken < most:
+    ) -> tuple[np.ndarray, list[float]]:
+        """Sweeps until the change's span is `span` or less. Also returns each sweep's span."""
+        spare, work, spans = np.empty_like(values), len(chosen.chance) + self.count, [np.inf]
+        while len(spans) <= most and spans[-1] > span:
             shares = in_threads(sweeps.follow, self.count, work, chosen, self.gamma, values, spare)
-            values, spare, taken = spare, values, taken + 1
-            if max(high for _, high in shares) - min(low for low, _ in shares) <= span:
-                break
-        return values, taken
+            low, high = zip(*shares, strict=True)
+            values, spare = spare, values
+            spans.append(max(high) - min(low))
+        return values, spans[1:]
 
     def matrix(self, chosen: Rows) -> sparse.csr_array:
         entries = chosen.chance, chosen.successor.view(np.int32), chosen.first.view(np.int32)
@@ -85,7 +96,7 @@ class Bellman:
 
     def solver(self, chosen: Rows) -> Callable[[np.ndarray], np.ndarray]:
         """Gives a policy's exact values under any rewards: (I - gamma P)^-1 r."""
-        if self.banded:
+        if self.band_sweeps <= BAND_SWEEPS:
             from scipy.linalg import lapack
 
             band = np.zeros((self.count, 2 * self.down + self.up + 1))

@@ -15,7 +15,7 @@ from playout.runs.job import Exact
 def judge(
     mdp: MDP, gamma: float, policies: Sequence[np.ndarray], predictions: Sequence[np.ndarray] = ()
 ) -> Exact:
-    """`policies` are chances [states, actions], and `predictions` what each thinks of the states."""
+    """`policies` are chances [states, actions]; `predictions`, what each thinks of the states."""
     solved = [_values(mdp, gamma, chances) for chances in policies]
     starts = mdp.starts > 0
     each = np.array([values[starts] @ mdp.starts[starts] for values in solved])

@@ -13,7 +13,8 @@ import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Kernels allocate nothing, which lets them drop reference counting: most of a small step's cost.
-OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+INLINED: dict[str, Any] = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: F) -> F:
@@ -23,7 +24,7 @@ def kernel(function: F) -> F:
 
 def inlined(function: F) -> F:
     """Called from kernels."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
+    return numba.njit(**INLINED)(function)
 
 
 def generators(*entropy: int, count: int = 1) -> np.ndarray:

@@ -154,7 +154,7 @@ def _backwards(bellman: Bellman, horizon: int) -> tuple[discounted.Answer, np.nd
 
 
 def policy_chances(policy: Any, legal: np.ndarray, states: Any, actions: Any) -> np.ndarray:
-    """[states, actions] from that, "random", an action for each state, a dict of names, or a file."""
+    """[states, actions] from that, "random", each state's action, a dict of names, or a file."""
     terminal = ~legal.any(axis=1)
     if isinstance(policy, str) and policy == "random":
         return legal / np.maximum(legal.sum(axis=1, keepdims=True), 1)
@@ -184,7 +184,7 @@ def policy_chances(policy: Any, legal: np.ndarray, states: Any, actions: Any) ->
 
 def following(mdp: MDP, chances: np.ndarray) -> MDP:
     """The MDP whose only action is to follow the policy. A state with no chances is terminal."""
-    live, state = chances.any(axis=1), mdp.pair_state
+    live, state = np.asarray(chances.any(axis=1)), mdp.pair_state
     entries = chances[state, mdp.pair_action], (state, np.arange(len(state)))
     mix = sparse.csr_array(entries, shape=(len(live), len(state)))[live]
     mix.eliminate_zeros()

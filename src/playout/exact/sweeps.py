@@ -25,10 +25,16 @@ class Rows(NamedTuple):
 
 @inlined
 def _worth(rows: Rows, row: int, gamma: float, values: np.ndarray) -> float:
-    ahead = 0.0
-    for i in range(np.uint64(rows.first[row]), np.uint64(rows.first[row + 1])):
-        ahead += rows.chance[i] * values[rows.successor[i]]
-    return rows.reward[row] + gamma * ahead
+    """Two sums side by side, as each addition must wait for the one before it."""
+    i, stop, one = np.uint64(rows.first[row]), np.uint64(rows.first[row + 1]), np.uint64(1)
+    even = odd = 0.0
+    while i + one < stop:
+        even += rows.chance[i] * values[rows.successor[i]]
+        odd += rows.chance[i + one] * values[rows.successor[i + one]]
+        i += one + one
+    if i < stop:
+        even += rows.chance[i] * values[rows.successor[i]]
+    return rows.reward[row] + gamma * (even + odd)
 
 
 @kernel
@@ -85,23 +91,14 @@ def settle(
 ) -> float:
     """A Gauss-Seidel sweep, which only raises `values`. Returns the greatest rise.
 
-    Staying put is solved for rather than iterated. A state keeps its choice unless another is
-    better by `margin`, so that a tie can never trade a way out for an endless loop.
+    A state keeps its choice unless another is better by `margin`, so that a tie can never trade
+    a way out for an endless loop.
     """
     rise = 0.0
     for state in order:
         before = best = values[state]
         for pair in range(first_pair[state], first_pair[state + 1]):
-            ahead = stay = 0.0
-            for i in range(np.uint64(rows.first[pair]), np.uint64(rows.first[pair + 1])):
-                if rows.successor[i] == state:
-                    stay += rows.chance[i]
-                else:
-                    ahead += rows.chance[i] * values[rows.successor[i]]
-            worth = rows.reward[pair] + gamma * ahead
-            if stay > 0:
-                leaves = 1 - gamma * stay
-                worth = worth / leaves if leaves > 1e-9 else worth + gamma * stay * before
+            worth = _worth(rows, pair, gamma, values)
             if worth > best + (0.0 if pair == policy[state] else margin):
                 best, policy[state] = worth, pair
         values[state], rise = best, max(rise, best - before)
@@ -109,29 +106,57 @@ def settle(
 
 
 @kernel
-def gather(start: int, stop: int, rows: Rows, policy: np.ndarray, chosen: Rows) -> None:
-    """Copies the policy's rows side by side, where `chosen.first` says."""
-    for state in range(start, stop):
-        pair = policy[state]
-        chosen.reward[state] = rows.reward[pair] if pair >= 0 else 0.0
-        for i in range(chosen.first[state + 1] - chosen.first[state]):
-            chosen.successor[chosen.first[state] + i] = rows.successor[rows.first[pair] + i]
-            chosen.chance[chosen.first[state] + i] = rows.chance[rows.first[pair] + i]
+def gather(start: int, stop: int, rows: Rows, pairs: np.ndarray, chosen: Rows) -> None:
+    """Copies these pairs' rows side by side, where `chosen.first` says."""
+    for row in range(start, stop):
+        pair, to = pairs[row], np.uint64(chosen.first[row])
+        chosen.reward[row] = rows.reward[pair] if pair >= 0 else 0.0
+        source = np.uint64(rows.first[pair])
+        for i in range(np.uint64(chosen.first[row + 1]) - to):
+            chosen.successor[to + i] = rows.successor[source + i]
+            chosen.chance[to + i] = rows.chance[source + i]
 
 
 @kernel
-def lay_out(rows: Rows, policy: np.ndarray, first: np.ndarray) -> None:
-    first[0] = 0
-    for state, pair in enumerate(policy):
-        first[state + 1] = first[state] + (
-            rows.first[pair + 1] - rows.first[pair] if pair >= 0 else 0
-        )
+def lay_out(rows: Rows, pairs: np.ndarray, first: np.ndarray) -> None:
+    first[0] = used = 0
+    for row, pair in enumerate(pairs):
+        used += np.int64(rows.first[pair + 1]) - np.int64(rows.first[pair]) if pair >= 0 else 0
+        first[row + 1] = used
 
 
 @kernel
-def survey(start: int, stop: int, first_pair: np.ndarray, rows: Rows) -> tuple[int, int, int, int]:
-    """How far transitions reach down and up the states, the longest row, and the dead ends."""
-    down = up = longest = exits = 0
+def fold(rows: Rows, rank: np.ndarray, gamma: float) -> float:
+    """Readies a policy's rows, sorted by `rank`, for `relax`: renumbers the states, applies the
+    discount, and solves for staying put. Returns how much more flows to earlier rows than later."""
+    flow = 0.0
+    for row in range(len(rows.reward)):
+        stay = 0.0
+        for i in range(np.uint64(rows.first[row]), np.uint64(rows.first[row + 1])):
+            successor = rows.successor[i] = rank[rows.successor[i]]
+            stay += rows.chance[i] * (successor == row)
+            flow += rows.chance[i] * ((successor < row) - (successor > row))
+        scale = 1 / (1 - gamma * stay)
+        rows.reward[row] *= scale
+        for i in range(np.uint64(rows.first[row]), np.uint64(rows.first[row + 1])):
+            rows.chance[i] *= gamma * scale * (rows.successor[i] != row)
+    return flow
+
+
+@kernel
+def relax(rows: Rows, values: np.ndarray, times: int, backwards: bool) -> None:
+    """Gauss-Seidel sweeps of one policy, in the form that `fold` leaves."""
+    count = len(values)
+    for _ in range(times):
+        for i in range(count):
+            row = np.uint32(count - 1 - i if backwards else i)
+            values[row] = _worth(rows, row, 1.0, values)
+
+
+@kernel
+def survey(start: int, stop: int, first_pair: np.ndarray, rows: Rows) -> tuple[int, int, int]:
+    """How far transitions reach down and up the states, and the longest row."""
+    down = up = longest = 0
     for state in range(start, stop):
         lowest = highest = np.uint32(state)
         for i in range(
@@ -141,8 +166,7 @@ def survey(start: int, stop: int, first_pair: np.ndarray, rows: Rows) -> tuple[i
         for pair in range(first_pair[state], first_pair[state + 1]):
             longest = max(longest, np.int64(rows.first[pair + 1]) - np.int64(rows.first[pair]))
         down, up = max(down, state - np.int64(lowest)), max(up, np.int64(highest) - state)
-        exits += lowest == highest
-    return down, up, longest, exits
+    return down, up, longest
 
 
 @kernel

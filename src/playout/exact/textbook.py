@@ -23,7 +23,7 @@ def _listed(
     state, action, successor, chance, reward = zip(*outcomes, strict=True)
     actions = list(dict.fromkeys(action))
     index = {name: i for i, name in enumerate(states)}
-    columns = [
+    columns: list[Any] = [
         [index[s] for s in state],
         list(map(actions.index, action)),
         [index[s] for s in successor],
@@ -135,8 +135,8 @@ def _drawn(total: int, ace: bool, card: int) -> tuple[int, bool]:
 
 
 @functools.cache
-def _dealer_ends(total: int, ace: bool) -> Counter[int]:
-    ends: Counter[Any] = Counter({total: 1} if total >= 17 else {})
+def _dealer_ends(total: int, ace: bool) -> Any:
+    ends: Any = Counter({total: 1} if total >= 17 else {})
     for card, chance in CARDS.items() if total < 17 else ():
         ends.update({end: chance * p for end, p in _dealer_ends(*_drawn(total, ace, card)).items()})
     return ends

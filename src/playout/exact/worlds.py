@@ -34,7 +34,7 @@ def grid(text: str, settings: GridSettings) -> dict[str, Any]:
             raise PlayoutError(f"Line {number} of the map has {stray!r}. Cells are: {LEGEND}.")
         if len(row) != len(rows[0][1]):
             raise PlayoutError(
-                f"Line {number} of the map has {len(row)} cells, but the first has {len(rows[0][1])}."
+                f"Line {number} of the map has {len(row)} cells; the first has {len(rows[0][1])}."
             )
     symbols = np.array([list(row) for _, row in rows], "U1", ndmin=2)
     places = np.argwhere(symbols != "#")

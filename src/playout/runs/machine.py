@@ -36,8 +36,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def in_threads(kernel: Callable[..., Any], count: int, work: float, *arguments: Any) -> list[Any]:
     """Calls `kernel(start, stop, *arguments)`, which frees the GIL, over shares of range(count)."""
-    shares = int(min(cores(), count, work // SHARING_PAYS))
-    if shares < 2:
+    shares = int(min(count, work // SHARING_PAYS))
+    if shares < 2 or (shares := min(shares, cores())) < 2:
         return [kernel(0, count, *arguments)]
     first, *rest = itertools.pairwise(count * i // shares for i in range(shares + 1))
     others = [_pool(os.getpid()).submit(kernel, *share, *arguments) for share in rest]

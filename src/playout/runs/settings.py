@@ -32,7 +32,7 @@ def declared(cls: Any) -> dict[str, dataclasses.Field[Any]]:
 
 
 def kind_of(field: dataclasses.Field[Any]) -> Any:
-    """bool, int, float, str or tuple (of whole numbers), with or without None; or Any, unchecked."""
+    """bool, int, float, str or tuple (of integers), None allowed or not; or Any, unchecked."""
     hint: Any = field.type
     if isinstance(hint, types.UnionType):
         hint = typing.get_args(hint)[0]
@@ -49,7 +49,7 @@ def build(cls: type[S], values: Mapping[str, Any]) -> S:
 
 def to_json(settings: Any) -> dict[str, Any]:
     """A value that was given as a Python object is only noted as such."""
-    plain = bool | int | float | str | tuple | None
+    plain = (bool, int, float, str, tuple, type(None))
     return {
         k: v if isinstance(v, plain) else "(given in Python)" for k, v in vars(settings).items()
     }

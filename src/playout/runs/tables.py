@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import polars as pl
+from bs4.dammit import UnicodeDammit
 
 from playout.errors import PlayoutError, unknown
 from playout.runs.files import replace_file
@@ -36,11 +36,7 @@ def heading_key(heading: Any) -> str:
 
 def read_text(path: Path) -> str:
     """UTF-8, or what Windows and Excel write instead."""
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    best = charset_normalizer.from_bytes(_read(path), cp_isolation=encodings, threshold=1.0).best()
-    if best is None:
-        raise PlayoutError(f"{path} is not text in UTF-8. Save it as CSV UTF-8 or as xlsx.")
-    return str(best)
+    return UnicodeDammit(_read(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def _read(path: Path) -> bytes:
@@ -57,7 +53,7 @@ class Table:
 
     def __init__(self, source: Any, required: Wanted, optional: Wanted | None = None) -> None:
         """`source` is a file, a pandas or Polars frame, or a mapping of columns."""
-        self.separator = None
+        self.separator = ""
         if isinstance(source, str | os.PathLike):
             path = Path(source).expanduser()
             self.label = str(path)
@@ -195,7 +191,7 @@ class Table:
                 drop_empty_rows=False, drop_empty_cols=False, read_options={"skip_rows": 0},
             )  # fmt: skip
         except Exception as error:
-            raise PlayoutError(f"{path} cannot be read as a workbook: {error}") from error
+            raise PlayoutError(f"{path} is not a whole workbook. Save it again as xlsx.") from error
         tops = [(name, sheet.head(HEADER_WITHIN).rows()) for name, sheet in sheets.items()]
         name, row, header = self._header_among(tops, required)
         rest = [(other, rows) for other, rows in tops if other != name]
@@ -277,7 +273,7 @@ def clean_names(names: pl.Series) -> pl.Series:
 
 
 def name_keys(names: pl.Series) -> pl.Series:
-    """Equal for names that differ only in case or spacing. Single letters, as in s and S, differ."""
+    """Equal for names that differ only in case or spacing, except single letters, as s and S."""
     folded = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     return names.zip_with(names.str.len_chars() == 1, folded)
 

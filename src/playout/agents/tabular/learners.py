@@ -18,7 +18,7 @@ from playout.runs.machine import in_threads, require_memory
 
 FAINTEST_TRACE, LONGEST_TRACE = 1e-3, 1000
 LONGEST_EPISODE = 10_000  # that Monte Carlo waits for; past this it bootstraps
-LAST_EPSILON, LAST_COOLING = 0.01, 0.2
+LAST_EPSILON, FIRST_FLOOR = 0.01, 0.1
 LINE = 16  # numbers between two seeds' hottest ones, so that cores share no cache line
 
 
@@ -48,30 +48,25 @@ class Learners:
             np.zeros((0, 0)) if behaviour is None else np.array(behaviour, float, order="C"),
             np.array([generators(seed)[0].repeat(LINE) for seed in seeds]),
         )
+
+        def zeros(*shape: int, kind: type = int) -> np.ndarray:
+            return np.zeros((count, *shape), kind)
+
         self.memory = Memory(
-            *(
-                np.zeros((count, copies, *shape), kind)
-                for shape, kind in (
-                    ((LINE,), int),
-                    ((LINE,), float),
-                    ((window, 2), int),
-                    ((window,), float),
-                )
-            )
+            at=zeros(copies, LINE),
+            total=zeros(copies, LINE, kind=float),
+            steps=zeros(copies, window, 2),
+            rewards=zeros(copies, window, kind=float),
         )
-        shapes = (
-            (LINE,),
-            (pairs, 3),
-            (pairs,),
-            (states * bool(pairs),),
-            (1, 4),
-            (1,),
-            (pairs,),
-            (2 * pairs,),
-        )
-        kinds = int, float, int, int, int, float, int, float
         self.model = Model(
-            *(np.zeros((count, *shape), kind) for shape, kind in zip(shapes, kinds, strict=True))
+            sizes=zeros(LINE),
+            pairs=zeros(pairs, 3, kind=float),
+            first_out=zeros(pairs),
+            first_in=zeros(states if pairs else 0),
+            links=zeros(1, 4),
+            weights=zeros(1, kind=float),
+            known=zeros(pairs),
+            queue=zeros(2 * pairs, kind=float),
         )
         self.forget_episodes()
 
@@ -99,20 +94,28 @@ class Learners:
         fixed = getattr(self.settings, "epsilon", 0.0)
         epsilon = np.maximum(left**3, LAST_EPSILON) if fixed is None else np.full_like(left, fixed)
         bonus = getattr(self.settings, "bonus", 0.0) * np.maximum(1.25 * left - 0.25, 0)
-        return np.column_stack([epsilon, np.maximum(left, LAST_COOLING), bonus])
+        floor = FIRST_FLOOR * left**2 * (self.rule != s.MONTE_CARLO)  # whole returns are too noisy
+        return np.column_stack([epsilon, floor, bonus])
 
     def knobs(self, progress: float) -> Knobs:
         own: Any = vars(self.settings).get
         epsilon, cooling, bonus = self.schedule([progress])[0].tolist()
         return Knobs(
-            self.rule, float(own("gamma")), epsilon, float(own("learning_rate") or 0), cooling,
-            float(own("trace_decay", 0)), own("planning_steps", 0), bonus, float(own("threshold", 0)),
-        )  # fmt: skip
+            rule=self.rule,
+            gamma=float(own("gamma")),
+            epsilon=epsilon,
+            learning_rate=float(own("learning_rate") or 0),
+            cooling=cooling,
+            trace_decay=float(own("trace_decay", 0)),
+            planning_steps=own("planning_steps", 0),
+            bonus=bonus,
+            threshold=float(own("threshold", 0)),
+        )
 
     def run(
         self, world: Sampler, progress: Sequence[float], steps: int, episodes: int = 0
     ) -> np.ndarray:
-        """Rounds of `steps` steps, or of `episodes` episodes if sooner: a tally [seeds, rounds, 4]."""
+        """Rounds of `steps` steps, or `episodes` episodes if sooner. Gives [seeds, rounds, 4]."""
         count, tally = len(self.seeds), np.zeros((len(self.seeds), len(progress), 4))
         self.make_room(min(steps * len(progress), len(world.successor)))
         state = self.tables, self.memory, self.model
@@ -136,7 +139,7 @@ class Learners:
         model = self.model._replace(
             links=self.model.links[:, :used], weights=self.model.weights[:, :used]
         )
-        parts = {"tables": self.tables, "memory": self.memory, "model": model}
+        parts: Any = {"tables": self.tables, "memory": self.memory, "model": model}
         return {f"{name}.{k}": x for name, part in parts.items() for k, x in part._asdict().items()}
 
     def restore(self, arrays: Arrays) -> None:
@@ -152,10 +155,8 @@ class Learners:
                 raise PlayoutError(
                     f"The checkpoint's {name} does not fit this run's settings and environment."
                 )
-        self.tables, self.memory, self.model = (
-            kind(*(np.array(arrays[f"{name}.{field}"]) for field in kind._fields))
-            for name, kind in (("tables", Tables), ("memory", Memory), ("model", Model))
-        )
+        for name, kind in ("tables", Tables), ("memory", Memory), ("model", Model):
+            setattr(self, name, kind(*(np.array(arrays[f"{name}.{f}"]) for f in kind._fields)))
         if not self._indices_are_sound():
             raise PlayoutError("The checkpoint is damaged: it points outside its own tables.")
 
@@ -170,7 +171,8 @@ class Learners:
             (m.at[..., s.STATE], -1, states), (m.at[..., s.ACTION], -1, actions),
             (m.at[..., s.LENGTH], 0, math.inf), (m.at[..., s.HELD], 0, m.rewards.shape[-1] + 1),
             (m.steps[..., 0], -1, states), (m.steps[..., 1], 0, self.tables.q.shape[-1]),
-            (model.sizes[:, s.LINKS], 0, min(room, len(earlier))), (model.sizes[:, s.KNOWN], 0, pairs + 1),
+            (model.sizes[:, s.LINKS], 0, min(room, len(earlier))),
+            (model.sizes[:, s.KNOWN], 0, pairs + 1),
             (model.first_out, 0, room), (model.first_in, 0, room), (model.known, 0, pairs),
             (model.links[..., s.PAIR], 0, pairs), (model.links[..., s.SUCCESSOR], 0, states),
             (model.links[..., s.NEXT_OUT :], 0, np.maximum(earlier, 1)[:, None]),

@@ -5,7 +5,7 @@ import numpy as np
 from playout.agents.tabular.state import DOUBLE_Q, TD_LAMBDA, Knobs, Tables
 from playout.exact.kernels import below, inlined, uniform
 
-PATIENCE = 100.0  # visits over which the default step size halves
+PATIENCE = 10.0  # visits over which the default step size halves
 
 
 @inlined
@@ -69,9 +69,9 @@ def expected(k: Knobs, t: Tables, state: int) -> float:
 
 @inlined
 def step_size(k: Knobs, visits: float) -> float:
-    """By default H / (H + n) (Jin et al. 2018), cooled. Plain 1 / n would never forget the
-    targets of early, worse guesses and policies."""
-    return k.learning_rate or max(1 / visits, k.cooling * PATIENCE / (PATIENCE + visits - 1))
+    """By default large for a new pair, and never below a floor that cools over the run. Plain
+    1 / n would never forget the targets of early, worse guesses and policies."""
+    return k.learning_rate or max(PATIENCE / (PATIENCE + visits - 1), k.cooling)
 
 
 @inlined

@@ -25,6 +25,8 @@ def plan(
     _record(k, t, model, pair, reward, after)
     if k.rule == s.SWEEPING:
         _queue(k, t, model, pair)
+    elif not k.learning_rate:  # with no step size given, the model serves the real step too
+        t.q[state, action] += _error(k, t, model, pair)
     for _ in range(k.planning_steps):
         if k.rule != s.SWEEPING:
             pair = model.known[below(t.rng, model.sizes[s.KNOWN])]

@@ -63,7 +63,7 @@ def configure(
         if settings.num_envs not in (None, 1):
             raise PlayoutError("num_envs is for a host environment; an MDP runs one copy a seed.")
         settings = dataclasses.replace(settings, num_envs=None)
-        # A power of ten, so that round totals come out exact, with 100 rounds or more for schedules.
+        # A power of ten, so that round totals are exact, and 100 rounds or more for schedules.
         return settings, {
             "round_steps": 10 ** int(math.log10(np.clip(steps / 100, 1, LONGEST_ROUND)))
         }

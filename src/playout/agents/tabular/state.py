@@ -18,7 +18,7 @@ class Knobs(NamedTuple):
     gamma: float
     epsilon: float
     learning_rate: float  # 0 for a step size that falls with each pair's visits
-    cooling: float  # multiplies that falling step size
+    cooling: float  # the least that falling step size may be
     trace_decay: float
     planning_steps: int
     bonus: float

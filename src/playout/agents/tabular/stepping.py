@@ -49,7 +49,7 @@ def _observe(
     state, action, discount, following = m.at[STATE], m.at[ACTION], k.gamma * (not terminated), -1
     if k.rule <= s.SARSA:
         following = on_policy(k, t, m, state, action, reward, after, discount, ended)
-    elif k.rule != s.SWEEPING:
+    elif k.rule < s.DYNA_Q or (k.learning_rate and k.rule != s.SWEEPING):
         off_policy(k, t, state, action, reward, after, discount)
     if k.rule >= s.DYNA_Q:
         plan(k, t, model, state, action, reward, -1 if terminated else after)

@@ -221,7 +221,9 @@ class Bandit:
             bandit._identity, bandit.fitted_on = details["identity"], details["fitted_on"]
         return bandit
 
-    def _lesson(self, choice: Any, reward: Any, context: Any, chance: Any) -> tuple[Any, ...]:
+    def _lesson(
+        self, choice: Any, reward: Any, context: Any, chance: Any
+    ) -> tuple[np.ndarray, int, float, float]:
         if isinstance(choice, Choice):
             weighted = self.strategy.rule in (rules.GRADIENT, rules.EXP3)
             name, features, chance = choice.arm, choice._context, weighted and choice.probability
@@ -266,7 +268,7 @@ class Bandit:
         except (KeyError, TypeError, ValueError) as error:
             names = ", ".join(dict(self.features))
             raise PlayoutError(
-                f"The context must be {self._width - 1} finite numbers, or a dict of {names}: {error}"
+                f"A context is {self._width - 1} finite numbers, or a dict of {names}: {error}"
             ) from None
         return packed
 

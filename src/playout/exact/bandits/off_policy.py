@@ -27,6 +27,7 @@ class Estimates:
     doubly_robust: Interval
     logged: Interval  # what the policy that made the log earned
     rows: int
+    arms: int  # that the log shows
     effective_rows: float
     problems: list[str]  # why the log cannot support an answer
 
@@ -46,7 +47,9 @@ class Estimates:
             for n, i in zip(names, found, strict=True)
         ]
         lines = [columns_text(["estimator", "reward", "95% interval"], rows, right=(1, 2))]
-        lines.append(f"{self.rows:,} rows, worth {self.effective_rows:,.0f} for this policy.")
+        lines.append(
+            f"{self.rows:,} rows of {self.arms:,} arms, worth {self.effective_rows:,.0f} for this policy."
+        )
         if self.problems:
             lines += ["This log cannot support an answer:", *(f"- {p}" for p in self.problems)]
         return "\n".join(lines)
@@ -86,7 +89,9 @@ def evaluate(log: Log, chances: np.ndarray, contexts: np.ndarray) -> Estimates:
             f"one, too few for these intervals; {FEWEST_EVENTS} are needed."
         )
     intervals = mean_interval(weight * reward), self_normalised, mean_interval(robust)
-    return Estimates(*intervals, mean_interval(reward), len(rows), effective, problems)
+    return Estimates(
+        *intervals, mean_interval(reward), len(rows), len(log.arms), effective, problems
+    )
 
 
 def _effective(weights: np.ndarray) -> float:

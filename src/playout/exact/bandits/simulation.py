@@ -146,7 +146,8 @@ def _result(strategy: Strategy, world: World, how: SimulationSettings, ends: np.
     margin = 1.96 * np.sqrt(np.maximum(squared - regret**2, 0) / max(how.runs - 1, 1))
     lengths = np.diff(ends, prepend=0)
     return Result(
-        *map(mean_interval, totals.T),
+        mean_interval(totals[:, 0]),
+        mean_interval(totals[:, 1]),
         float(best.sum()),
         reward / lengths,
         regret,
