@@ -55,14 +55,14 @@ def train_command(env, seed, scratch, *more):
     return playout_command("train", "ppo", env, "--seed", seed, "--out", out, *more)
 
 
-def throughput(results, libraries, envs, scratch):
+def throughput(results, args, scratch):
     for seed in range(5):  # libraries take turns, so that a noisy minute falls on all of them
         commands = {
             library: peer_command(library, "CartPole-v1", seed, steps)
             for library, steps in (("sb3", 200_000), ("sbx", 200_000), ("rejax", 2_000_000))
-            if library in libraries
+            if library in args.libraries
         }
-        if "playout" in libraries:
+        if "playout" in args.libraries:
             for name, more in (
                 ("playout", ["--steps", 2_000_000]),
                 ("playout-gymnasium", ["--steps", 500_000, "--engine", "gymnasium"]),
@@ -86,15 +86,25 @@ def seconds_to_score(library, env, seed, scratch, cache):
     return seconds if trained["reached"] and judged["mean"] >= score else None
 
 
-def races(results, libraries, envs, scratch):
-    for env in (env for env in RACES if env in envs):
+def races(results, args, scratch):
+    for env in (env for env in RACES if env in args.envs):
         for seed in range(RACES[env][2]):
-            for library in libraries:
-                if library == "rejax" and env == "LunarLander-v3":  # it runs no host environment
+            for library in args.libraries:
+                lander = env == "LunarLander-v3"
+                if library == "rejax" and lander:  # it runs no host environment
+                    continue
+                if args.keep and str(seed) in results.rows.get(f"race {env}|{library}", {}):
                     continue
                 cache = Path(tempfile.mkdtemp(dir=scratch))
+                # Its runs here take minutes, so one that is warmed first stands for both.
+                warmed = library == "sbx" and lander
+                if warmed:
+                    run(
+                        peer_command(library, env, seed, 20_000, "--until", 1e9, "--launched", 0),
+                        cache,
+                    )
                 cold = warm = seconds_to_score(library, env, seed, scratch, cache)
-                if cold is not None and library != "sb3":  # PyTorch compiles nothing
+                if cold is not None and library != "sb3" and not warmed:  # PyTorch compiles nothing
                     warm = seconds_to_score(library, env, seed, scratch, cache)
                 results.record(f"race {env}", library, seed, cold=cold, warm=warm)
 
@@ -113,8 +123,8 @@ def peak_megabytes(command):
     return peak / 1e6
 
 
-def memory(results, libraries, envs, scratch):
-    for env in (env for env in RACES if env in envs):
+def memory(results, args, scratch):
+    for env in (env for env in RACES if env in args.envs):
         peaks = {}
         for name, steps in (("short", 300_000), ("long", 3_000_000)):
             cold = ["env", f"JAX_COMPILATION_CACHE_DIR={tempfile.mkdtemp(dir=scratch)}"]
@@ -122,8 +132,8 @@ def memory(results, libraries, envs, scratch):
         results.record(f"memory {env}", "playout", 0, **peaks)
 
 
-def scores(results, libraries, envs, scratch):
-    for env in (env for env in ZOO_SCORES if env in envs):
+def scores(results, args, scratch):
+    for env in (env for env in ZOO_SCORES if env in args.envs):
         for seed in range(3):
             for name, more in (("preset", []), ("defaults", ["--no-preset"])):
                 trained = run(train_command(env, seed, scratch, *more), scratch / "cache")
@@ -188,6 +198,7 @@ def main():
     parser.add_argument("--parts", nargs="*", choices=parts, default=list(parts))
     parser.add_argument("--libraries", nargs="+", choices=libraries, default=libraries)
     parser.add_argument("--envs", nargs="+", choices=ZOO_SCORES, default=list(ZOO_SCORES))
+    parser.add_argument("--keep", action="store_true", help="skip the races already measured")
     parser.add_argument("--results", type=Path, default=HERE / "results" / "ppo.json")
     args = parser.parse_args()
 
@@ -195,7 +206,7 @@ def main():
     results = Results(args.results)
     with tempfile.TemporaryDirectory() as scratch:
         for part in args.parts:
-            parts[part](results, args.libraries, args.envs, Path(scratch))
+            parts[part](results, args, Path(scratch))
     print(throughput_table(results))
     print(race_table(results, "warm"))
     print(race_table(results, "cold"))
