@@ -71,7 +71,9 @@ def evaluate(
     """
     from playout.exact.bandits import logs, off_policy
 
-    written = isinstance(policy, str) and policy.partition(":")[0] in ("uniform", "arm", "column")
+    written = isinstance(policy, str) and (
+        policy == "uniform" or policy.startswith(("arm:", "column:"))
+    )
     if not written and not isinstance(policy, Bandit | dict):
         if not (isinstance(policy, str | os.PathLike) and Path(policy).exists()):
             raise PlayoutError(

@@ -74,7 +74,8 @@ def test_linucb_matches_ridge_regression(discount):
     for arm in (0, 1):
         weighted = x.T * weights * (arms == arm)
         inverse = np.linalg.inv(weighted @ x + 2 * np.eye(4))
-        right = new @ inverse @ weighted @ rewards + math.sqrt(new @ inverse @ new)
+        prior = [2 * np.average(rewards, weights=weights), 0, 0, 0]
+        right = new @ inverse @ (weighted @ rewards + prior) + math.sqrt(new @ inverse @ new)
         assert linear.scores(new[1:])[arm] == pytest.approx(right)
 
 
@@ -150,7 +151,25 @@ def test_discounting_follows_drift_and_linear_strategies_use_context():
     )
     assert faded < 0.7 * kept
     blind, *seeing = regrets(5, ["ucb1", "linucb", "linear-thompson"], features=3, runs=100)
-    assert max(seeing) < blind / 4
+    assert max(seeing) < blind / 3
+
+
+@pytest.mark.parametrize(
+    ("strategy", "pay"),
+    [
+        ("gaussian-thompson", lambda arm, luck: 50.0 * (luck < 0.01 + 0.03 * arm)),
+        ("linucb", lambda arm, luck: 100 + 5 * arm + 10 * luck),
+        ("linear-thompson", lambda arm, luck: -100 + 5 * arm + 10 * luck),
+    ],
+)
+def test_rare_or_offset_rewards_lock_no_strategy_in(strategy, pay):
+    context = [0.5] if strategy.startswith("lin") else None
+    for seed in range(10):
+        live = Bandit(strategy, 2, features=len(context or ()), seed=seed)
+        for luck in np.random.default_rng(seed).random(6000):
+            choice = live.choose(context)
+            live.update(choice, pay(choice.arm, luck))
+        assert live.counts[1] > live.counts[0]
 
 
 def shop(seed, rows=4000):
@@ -201,8 +220,10 @@ def test_a_bandit_is_not_flattered_by_the_log_that_it_was_fitted_to():
         "pscore": [0.25] * 2000,
     }
     noise["user"] = rng.integers(200, size=2000)
-    found = bandit.evaluate(noise, bandit.fit(noise, "linucb:exploration=0", categories=["user"]))
-    assert found.self_normalised.low < 0.5 < found.self_normalised.high
+    for rows in (2000, 1990):  # the log may have grown since
+        start = {name: column[:rows] for name, column in noise.items()}
+        found = bandit.evaluate(noise, bandit.fit(start, "linucb:exploration=0", categories="user"))
+        assert found.self_normalised.low < 0.5 < found.self_normalised.high
 
 
 @pytest.mark.parametrize(

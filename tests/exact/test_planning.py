@@ -121,6 +121,27 @@ def test_a_tie_with_a_free_loop_still_gives_a_policy_that_wins(method):
     assert (best.start_value, followed.start_value) == pytest.approx((1, 1), abs=1e-6)
 
 
+@every_method
+def test_undiscounted_where_the_likeliest_way_forward_drifts_back(method):
+    rows = [
+        (s, 0, t, p, -1, False) for s in range(100) for t, p in ((s + 1, 0.4), (max(s - 1, 0), 0.6))
+    ]
+    rows += [(s, 1, t, p, -1, False) for s in range(100) for t, p in ((s + 1, 0.1), (s, 0.9))]
+    mdp = MDP.from_outcomes(range(101), range(2), list(zip(*rows, strict=True)))
+    solution = playout.solve(mdp, 1, method=method)
+    discounted = playout.solve(mdp, 1 - 1e-9, method="policy-iteration").values
+    np.testing.assert_allclose(solution.values, discounted, rtol=1e-5)
+    assert -1000 <= solution.values[0] < -950
+    assert solution.error_bound < 1e-6
+
+
+def test_rounding_in_a_long_log_is_no_way_out():
+    for count in (49, 1000, 100_003):
+        log = {"state": ["a"] * count, "action": ["stay"] * count, "next_state": ["a"] * count}
+        with pytest.raises(PlayoutError, match="diverge"):
+            playout.solve(log | {"reward": [1] * count}, 1, log=True)
+
+
 def test_policy_iteration_stops_between_equal_actions():
     chances, rewards = random_mdp(0, states=30, actions=1)
     mdp = MDP.from_arrays(chances.repeat(2, axis=1), rewards.repeat(2, axis=1))

@@ -71,6 +71,25 @@ def test_a_workbook_with_a_title_and_other_sheets():
         playout.solve("model.xlsx")
 
 
+def test_a_workbook_keeps_every_digit():
+    book = openpyxl.Workbook()
+    book.active.append(CLEAN.partition("\n")[0].split(","))
+    book.active.append([1, "go", 1, 1 - 4e-10, 0])
+    book.active.append([1, "go", 2, 4e-10, 1e10])
+    book.save("rare.xlsx")
+    assert playout.solve("rare.xlsx", 0).to_json()["values"] == pytest.approx({"1": 4, "2": 0})
+
+
+def test_names_that_look_like_numbers_are_kept():
+    table = "state;action;next_state;probability;reward\n1,0;go;10,000;1;1\n10,000;go;10;1;2\n"
+    assert values(table) == pytest.approx({"1,0": 2, "10,000": 2, "10": 0})
+
+
+def test_a_time_limit_in_a_log_is_no_ending():
+    log = "state,action,next_state,reward,done,truncated\nA,go,B,0,0,0\nB,go,B,1,1,1\n"
+    assert values(log, log=True) == pytest.approx({"A": 1, "B": 2})
+
+
 def test_a_data_frame():
     assert playout.solve(pl.read_csv(CLEAN.encode()), 0.5).to_json()["values"] == RIGHT
 

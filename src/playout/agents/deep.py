@@ -31,7 +31,7 @@ TWINS = True
 prepare = backend.configure
 
 
-def default_steps(source: Source, setup: Setup) -> int:
+def default_steps(algorithm: str, source: Source, setup: Setup) -> int:
     return 1_000_000
 
 

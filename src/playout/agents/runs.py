@@ -37,7 +37,9 @@ def new_job(
         preset = dict(agents.presets(algorithm).get(source.name or "", {}) if setup.preset else {})
         steps = preset.pop("steps", None)
         if plan.steps is None and plan.minutes is None:
-            plan = dataclasses.replace(plan, steps=steps or family.default_steps(source, setup))
+            plan = dataclasses.replace(
+                plan, steps=steps or family.default_steps(algorithm, source, setup)
+            )
         settings, details = family.configure(algorithm, source, setup, plan, given, preset)
         config = Config(
             algorithm,

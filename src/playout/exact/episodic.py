@@ -1,15 +1,22 @@
 """Undiscounted problems, where values are finite only if episodes can end or rest for nothing."""
 
+import dataclasses
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from playout.errors import PlayoutError
+from playout.exact import discounted
 from playout.exact.bellman import EPSILON, Bellman
 from playout.exact.discounted import Answer
 from playout.exact.mdp import MDP
+from playout.exact.sweeps import Rows
 
 SWEEPS = 50  # between exact evaluations, in every method but policy iteration
+LONG_WAIT, HOPELESS_WAIT = 1e5, 1e12  # expected steps
+VAGUE = 1e-4  # a bound that is this share of the values has not converged
 ADVICE = "Use a gamma below 1, or a horizon."
 
 
@@ -25,11 +32,15 @@ def solve(bellman: Bellman, method: str, max_iterations: int) -> Answer:
     """
     mdp, policy = bellman.mdp, bellman.policy
     rest = _resting_pairs(mdp)
-    policy[:] = _towards_an_end(mdp, np.arange(len(mdp.rewards)), mdp.terminal | (rest >= 0))
+    ended = mdp.terminal | (rest >= 0)
+    policy[:] = _towards_an_end(mdp, np.arange(len(mdp.rewards)), ended)
+    if _longest_wait(bellman)[0] > LONG_WAIT:  # it ends, but too slowly for floats to value it
+        policy[:] = _quickest_to_an_end(mdp, ended)
     for iteration in range(1, max_iterations + 1):  # noqa: B007
-        chosen = bellman.chosen()
-        evaluate = bellman.solver(chosen)
-        values, steps = evaluate(chosen.reward), evaluate(1.0 * (policy >= 0)).max() + 1
+        steps, chosen, evaluate = _longest_wait(bellman)
+        if steps > HOPELESS_WAIT:
+            raise Diverges(f"Episodes last too long for float64 to add up their rewards. {ADVICE}")
+        values = evaluate(chosen.reward)
         residual = abs(chosen.reward + bellman.matrix(chosen) @ values - values).max()
         better, change = bellman.backup(values, greedy := policy.copy())
         noise = 2 * (residual + change.rounding) * steps
@@ -46,7 +57,25 @@ def solve(bellman: Bellman, method: str, max_iterations: int) -> Answer:
     policy[policy < 0] = rest[policy < 0]
     bound = np.inf if gains.any() else (residual + change.rounding + max(change.high, 0)) * steps
     name = "policy-iteration" if method == "policy-iteration" else "policy-iteration with sweeps"
-    return Answer(values, bound, iteration, name, exhausted=bool(gains.any()))
+    vague = bound > VAGUE * max(abs(values).max(), bellman.largest_reward)
+    return Answer(values, bound, iteration, name, exhausted=bool(vague))
+
+
+def _longest_wait(bellman: Bellman) -> tuple[float, Rows, Callable[[np.ndarray], np.ndarray]]:
+    """The policy's most expected steps from any state, then its rows and their solver."""
+    chosen = bellman.chosen()
+    evaluate = bellman.solver(chosen)
+    try:
+        steps = evaluate(1.0 * (bellman.policy >= 0))
+    except RuntimeError:  # singular
+        return np.inf, chosen, evaluate
+    return (steps.max() + 1 if steps.min() > -0.5 else np.inf), chosen, evaluate
+
+
+def _quickest_to_an_end(mdp: MDP, ended: np.ndarray) -> np.ndarray:
+    clock = Bellman(dataclasses.replace(mdp, rewards=ended[mdp.pair_state] - 1.0), 1 - 1e-8)
+    discounted.solve(clock, "policy-iteration", 1.0, 10_000)
+    return np.where(ended, -1, clock.policy)
 
 
 def _resting_pairs(mdp: MDP) -> np.ndarray:

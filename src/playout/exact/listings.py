@@ -5,11 +5,16 @@ from typing import Any
 import numpy as np
 
 from playout.errors import PlayoutError
-from playout.runs.tables import MissingColumn, Table, indices
+from playout.runs.spelling import indices
+from playout.runs.tables import MissingColumn, Table
 
 LOG = {"state": ["state"], "action": ["action"], "next_state": ["next_state"], "reward": ["reward"]}
 PROBABILITY = {"probability": ["probability", "prob", "p"]}
-TERMINAL = {"terminal": ["terminal", "terminated", "is_terminal", "done"]}
+TERMINAL = {
+    "terminal": ["terminal", "terminated", "is_terminal"],
+    "done": ["done"],
+    "truncated": ["truncated"],
+}
 NAMES_SHOWN = 5
 
 
@@ -32,13 +37,21 @@ def listed(rows: Table, any_case: bool) -> dict[str, Any]:
     else:
         chance, (reward,) = np.ones(len(rows)), rows.numbers("reward")
     terminal = rows.flags("terminal")
+    if "terminal" not in rows:
+        terminal = rows.flags("done") & ~rows.flags("truncated")
     # A misspelt state would also be one of these, so the reader of the answer is told of them.
     dead_ends = np.setdiff1d(successor[~terminal], state)
     shown = ", ".join(repr(states[i]) for i in dead_ends[:NAMES_SHOWN])
     more = f" and {len(dead_ends) - NAMES_SHOWN:,} more" * (len(dead_ends) > NAMES_SHOWN)
-    notes = (f"Terminal, having no rows of their own: {shown}{more}.",) if shown else ()
+    notes = [f"Terminal, having no rows of their own: {shown}{more}."] if shown else []
+    if any_case and rows.merged:
+        notes.append(f"Read as the same name: {', '.join(rows.merged[:NAMES_SHOWN])}.")
+    if "done" in rows and "terminal" not in rows and "truncated" not in rows:
+        notes.append(
+            "Every `done` is taken as a real ending. Mark time limits in a `truncated` column."
+        )
     columns = [state, action, successor, chance, reward, terminal]
-    return {"states": states, "actions": actions, "columns": columns, "notes": notes}
+    return {"states": states, "actions": actions, "columns": columns, "notes": tuple(notes)}
 
 
 def estimated(rows: Table) -> dict[str, Any]:
@@ -60,7 +73,13 @@ def estimated(rows: Table) -> dict[str, Any]:
 
 def read_policy(source: Any, states: Any, actions: Any) -> np.ndarray:
     """A table of state, action [, probability], such as `solve` writes -> [states, actions]."""
-    rows = Table(source, {"state": ["state"], "action": ["action"]}, PROBABILITY)
+    rows = Table(
+        source, {"state": ["state"], "action": ["action"]}, PROBABILITY | {"later": ["action_2"]}
+    )
+    if "later" in rows:
+        raise PlayoutError(
+            f"{rows.label} is a plan for several steps; a policy has one action column."
+        )
     rows.keep(rows.columns["action"].is_not_null())  # terminal states have none
     at = []
     for role, known in ("state", states), ("action", actions):

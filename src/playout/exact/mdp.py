@@ -138,6 +138,11 @@ class MDP:
         matrix = sparse.csr_array(entries, shape=(len(starts), len(states)))
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
+        # Adding up many equal outcomes loses enough to rounding to pass for a chance of ending.
+        going, sums = 1 - np.add.reduceat(chance * terminal, starts), matrix.sum(axis=1)
+        drifted = (abs(going - sums) > 2 * np.finfo(float).eps) & (sums > SUM_TOLERANCE)
+        scale = np.divide(going, sums, out=np.ones_like(sums), where=drifted)
+        matrix.data *= np.repeat(scale, np.diff(matrix.indptr))
         listed = Outcomes(first, successor, chance, reward, terminal)
         expected = np.add.reduceat(chance * reward, starts)
         more["start"] = _start(more.get("start"), len(states))

@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 from bs4.dammit import UnicodeDammit
+from python_calamine import CalamineWorkbook
 
-from playout.errors import PlayoutError, unknown
+from playout.errors import PlayoutError
 from playout.runs.files import replace_file
 from playout.runs.numbers import NumberStyle
+from playout.runs.spelling import FORMULA, clean_names, name_keys
 
 MAX_BYTES = 2**32
 HEADER_WITHIN = 100  # rows
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-FORMULA = r"[=+\-@\t\r]"
 TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1", "x"), True)
 TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "0", ""), False)
 
@@ -53,7 +54,8 @@ class Table:
 
     def __init__(self, source: Any, required: Wanted, optional: Wanted | None = None) -> None:
         """`source` is a file, a pandas or Polars frame, or a mapping of columns."""
-        self.separator = ""
+        self.separator = ""  # stays empty where cells had types of their own
+        self.merged: list[str] = []  # spellings that `names` took for another
         if isinstance(source, str | os.PathLike):
             path = Path(source).expanduser()
             self.label = str(path)
@@ -104,8 +106,13 @@ class Table:
         keys = name_keys(names) if any_case else names
         distinct = keys.unique(maintain_order=True)
         index = keys.replace_strict(distinct, np.arange(len(distinct), dtype=np.int32))
-        codes = cells.replace_strict(spelt, index).to_numpy()
-        return names.filter(keys.is_first_distinct()).to_list(), np.split(codes, len(roles))
+        codes, kept = (
+            cells.replace_strict(spelt, index).to_numpy(),
+            names.filter(keys.is_first_distinct()),
+        )
+        others = (names != kept.gather(index)).arg_true()
+        self.merged += [f"{names[i]!r} and {kept[index[i]]!r}" for i in others[:100]]
+        return kept.to_list(), np.split(codes, len(roles))
 
     def numbers(self, *roles: str, truths: str = "") -> list[np.ndarray]:
         """Read together, since one column may show what `1,500` means in another.
@@ -119,6 +126,8 @@ class Table:
         if self.separator == ";" or any(column.has_nulls() for column in plain):
             cells = pl.concat(columns).unique(maintain_order=True)
             style = NumberStyle(cells, points_may_group=self.separator == ";")
+            if not self.separator:  # typed numbers were written with a point
+                style.shown.add(".")
             plain = [self._styled(role, style) for role in roles]
         arrays = [column.to_numpy() for column in plain]
         for role, column, array in zip(roles, columns, arrays, strict=True):
@@ -184,20 +193,23 @@ class Table:
         return header, row + 2, cells
 
     def _sheet(self, path: Path, required: Wanted) -> tuple[list[str], int, pl.DataFrame]:
-        content = _read(path)
-        try:
-            sheets = pl.read_excel(
-                content, sheet_id=0, has_header=False, infer_schema_length=0, raise_if_empty=False,
-                drop_empty_rows=False, drop_empty_cols=False, read_options={"skip_rows": 0},
-            )  # fmt: skip
+        content = io.BytesIO(_read(path))
+        try:  # Polars's own route to this reader rounds numbers below a header to nine places
+            book = CalamineWorkbook.from_filelike(content)
+            sheets = {
+                n: book.get_sheet_by_name(n).to_python(skip_empty_area=False)
+                for n in book.sheet_names
+            }
         except Exception as error:
             raise PlayoutError(f"{path} is not a whole workbook. Save it again as xlsx.") from error
-        tops = [(name, sheet.head(HEADER_WITHIN).rows()) for name, sheet in sheets.items()]
+        tops = [(name, rows[:HEADER_WITHIN]) for name, rows in sheets.items()]
         name, row, header = self._header_among(tops, required)
         rest = [(other, rows) for other, rows in tops if other != name]
         for other, _, _ in _headers(rest, required):
             raise PlayoutError(f"{path} has such a table in both {name!r} and {other!r}. Keep one.")
-        return header, row + 2, sheets[name][row + 1 :]
+        cells = [list(map(_cell, cells)) for cells in sheets[name][row + 1 :]]
+        schema = {str(i): pl.String for i in range(len(header))}
+        return header, row + 2, pl.DataFrame(cells, schema, orient="row")
 
     def _header_among(self, tops: Sequence[Any], required: Wanted) -> tuple[str, int, list[str]]:
         """The first row, under any separator or in any sheet, that has every required heading."""
@@ -255,7 +267,8 @@ def _frame(source: Any) -> tuple[list[str], pl.DataFrame]:
         header = list(getattr(source, "columns", source))
         columns = [np.asarray(source[name]) for name in header]
         lists = [c if c.dtype.kind in "biuf" else [_cell(x) for x in c.tolist()] for c in columns]
-        return header, pl.DataFrame({str(i): column for i, column in enumerate(lists)})
+        frame = pl.DataFrame({str(i): column for i, column in enumerate(lists)})
+        return header, frame.fill_nan(None)
     except (TypeError, LookupError, pl.exceptions.PolarsError) as error:
         raise PlayoutError(
             f"Give a table as a file, a data frame or a dict of equally long columns: {error}"
@@ -266,41 +279,16 @@ def _cell(value: Any) -> str | None:
     return None if value is None or str(value) in ("nan", "<NA>") else str(value)
 
 
-def clean_names(names: pl.Series) -> pl.Series:
-    """One spelling of accents and of whole numbers, without the guard that `write_csv` adds."""
-    whole = names.str.normalize("NFC").str.replace(r"^(-?\d+)[.,]0+$", "$1", literal=False)
-    return whole.str.replace(rf"^'({FORMULA})", "$1")
-
-
-def name_keys(names: pl.Series) -> pl.Series:
-    """Equal for names that differ only in case or spacing, except single letters, as s and S."""
-    folded = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    return names.zip_with(names.str.len_chars() == 1, folded)
-
-
-def indices(names: Sequence[Any], known: Sequence[Any], kind: str | None) -> np.ndarray:
-    """Where each of `names` is among `known`: as it is spelt, or else in another case.
-
-    A stranger is refused as an unknown `kind` or, if that is None, is -1.
-    """
-    ours, theirs = (
-        clean_names(pl.Series(list(map(str, x)), dtype=pl.String)) for x in (names, known)
-    )
-    exact, loose = ({name: i for i, name in enumerate(x)} for x in (theirs, name_keys(theirs)))
-    found = [
-        exact.get(name, loose.get(key, -1)) for name, key in zip(ours, name_keys(ours), strict=True)
-    ]
-    if kind and -1 in found:
-        raise unknown(kind, ours[found.index(-1)], theirs[:10_000], f"No such {kind} is known.")
-    return np.array(found, np.int64)
-
-
 def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe.
 
     Only an earlier result, known by its header, is ever replaced.
     """
     file, header = Path(path).expanduser(), ",".join(columns)
+    if file.suffix.lower() in WORKBOOKS:
+        raise PlayoutError(
+            f"Results are saved as CSV, which spreadsheets open: {file.with_suffix('.csv')}"
+        )
     if file.is_file() and file.stat().st_size and read_text(file).splitlines()[0] != header:
         raise PlayoutError(f"{file} exists and holds something else. Choose another name.")
     text = pl.col(pl.String)

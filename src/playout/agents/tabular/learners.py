@@ -18,7 +18,7 @@ from playout.runs.machine import in_threads, require_memory
 
 FAINTEST_TRACE, LONGEST_TRACE = 1e-3, 1000
 LONGEST_EPISODE = 10_000  # that Monte Carlo waits for; past this it bootstraps
-LAST_EPSILON, FIRST_FLOOR = 0.01, 0.1
+LAST_EPSILON = 0.01
 LINE = 16  # numbers between two seeds' hottest ones, so that cores share no cache line
 
 
@@ -60,7 +60,8 @@ class Learners:
         )
         self.model = Model(
             sizes=zeros(LINE),
-            pairs=zeros(pairs, 3, kind=float),
+            pairs=zeros(pairs, 4, kind=float),
+            values=zeros(states if pairs else 0, kind=float),
             first_out=zeros(pairs),
             first_in=zeros(states if pairs else 0),
             links=zeros(1, 4),
@@ -94,8 +95,7 @@ class Learners:
         fixed = getattr(self.settings, "epsilon", 0.0)
         epsilon = np.maximum(left**3, LAST_EPSILON) if fixed is None else np.full_like(left, fixed)
         bonus = getattr(self.settings, "bonus", 0.0) * np.maximum(1.25 * left - 0.25, 0)
-        floor = FIRST_FLOOR * left**2 * (self.rule != s.MONTE_CARLO)  # whole returns are too noisy
-        return np.column_stack([epsilon, floor, bonus])
+        return np.column_stack([epsilon, left**2, bonus])
 
     def knobs(self, progress: float) -> Knobs:
         own: Any = vars(self.settings).get
@@ -128,6 +128,8 @@ class Learners:
         model = self.model
         lacking = model.sizes[:, s.LINKS].max() + links + 1 - model.weights.shape[1]
         if self.rule >= s.DYNA_Q and lacking > 0:
+            room = len(self.seeds) * (model.weights.shape[1] + 2 * lacking)
+            require_memory(80 * room, "The learned models", "seeds")
             self.model = model._replace(
                 links=np.pad(model.links, [(0, 0), (0, 2 * lacking), (0, 0)]),
                 weights=np.pad(model.weights, [(0, 0), (0, 2 * lacking)]),

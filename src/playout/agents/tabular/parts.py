@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from playout.agents.tabular.state import DOUBLE_Q, TD_LAMBDA, Knobs, Tables
+from playout.agents.tabular.state import DOUBLE_Q, MONTE_CARLO, TD_LAMBDA, Knobs, Tables
 from playout.exact.kernels import below, inlined, uniform
 
-PATIENCE = 10.0  # visits over which the default step size halves
+PATIENCE, FLOOR = 10.0, 0.1  # visits over which the default step size halves; its first floor
 
 
 @inlined
@@ -71,7 +71,12 @@ def expected(k: Knobs, t: Tables, state: int) -> float:
 def step_size(k: Knobs, visits: float) -> float:
     """By default large for a new pair, and never below a floor that cools over the run. Plain
     1 / n would never forget the targets of early, worse guesses and policies."""
-    return k.learning_rate or max(PATIENCE / (PATIENCE + visits - 1), k.cooling)
+    if k.learning_rate:
+        return k.learning_rate
+    if k.rule == MONTE_CARLO:  # whole returns are too noisy for a floor, so it is patient instead
+        patience = PATIENCE / 2 + 20 * PATIENCE * k.cooling
+        return patience / (patience + visits - 1)
+    return max(PATIENCE / (PATIENCE + visits - 1), FLOOR * k.cooling)
 
 
 @inlined

@@ -22,11 +22,14 @@ def plan(
     """Takes in one real step, whose `after` is -1 if it was terminal, then makes imagined ones."""
     actions = t.q.shape[1]
     pair = state * actions + action
+    if after >= 0:
+        _spread(k, t, model, after)
     _record(k, t, model, pair, reward, after)
     if k.rule == s.SWEEPING:
         _queue(k, t, model, pair)
     elif not k.learning_rate:  # with no step size given, the model serves the real step too
         t.q[state, action] += _error(k, t, model, pair)
+    _spread(k, t, model, state)
     for _ in range(k.planning_steps):
         if k.rule != s.SWEEPING:
             pair = model.known[below(t.rng, model.sizes[s.KNOWN])]
@@ -35,25 +38,31 @@ def plan(
         else:
             break
         state, action = divmod(pair, actions)
-        before = best(t.q, t.legal, state)
         t.q[state, action] += (k.learning_rate or 1.0) * _error(k, t, model, pair)
-        if k.rule == s.SWEEPING and best(t.q, t.legal, state) != before:
-            link = model.first_in[state]
-            while link:
-                _queue(k, t, model, model.links[link, s.PAIR])
-                link = model.links[link, s.NEXT_IN]
+        _spread(k, t, model, state)
+
+
+@inlined
+def _spread(k: Knobs, t: Tables, model: Model, state: int) -> None:
+    """Tells the pairs that lead to a state of any change in its value, so that none of them ever
+    has to sum over its successors (van Seijen and Sutton 2013)."""
+    value = best(t.q, t.legal, state)
+    change, link = value - model.values[state], model.first_in[state]
+    model.values[state] = value
+    while link and change:
+        model.pairs[model.links[link, s.PAIR], s.AHEAD] += model.weights[link] * change
+        if k.rule == s.SWEEPING:
+            _queue(k, t, model, model.links[link, s.PAIR])
+        link = model.links[link, s.NEXT_IN]
 
 
 @inlined
 def _error(k: Knobs, t: Tables, model: Model, pair: int) -> float:
     """The expected update's. Dyna-Q+ adds a bonus that grows while a pair goes untried."""
     state, action = divmod(pair, t.q.shape[1])
-    weight, link, ahead = model.pairs[pair, s.WEIGHT], model.first_out[pair], 0.0
-    while link:
-        ahead += model.weights[link] / weight * best(t.q, t.legal, model.links[link, s.SUCCESSOR])
-        link = model.links[link, s.NEXT_OUT]
-    if not weight:  # never tried: imagined to stay put for nothing
-        ahead = best(t.q, t.legal, state)
+    weight = model.pairs[pair, s.WEIGHT]
+    # One that was never tried is imagined to stay put for nothing.
+    ahead = model.pairs[pair, s.AHEAD] / weight if weight else model.values[state]
     bonus = k.bonus * math.sqrt(model.sizes[s.TIME] - model.pairs[pair, s.TRIED])
     return model.pairs[pair, s.REWARD] + bonus + k.gamma * ahead - t.q[state, action]
 
@@ -77,6 +86,7 @@ def _record(k: Knobs, t: Tables, model: Model, pair: int, reward: float, after: 
     kept = math.exp(-FADING * (sizes[s.TIME] - facts[s.TRIED])) if k.bonus else 1.0
     facts[s.WEIGHT], facts[s.TRIED] = kept * facts[s.WEIGHT] + 1, sizes[s.TIME]
     facts[s.REWARD] += (reward - facts[s.REWARD]) / facts[s.WEIGHT]
+    facts[s.AHEAD] = kept * facts[s.AHEAD] + (model.values[after] if after >= 0 else 0.0)
     link, found = model.first_out[pair], after < 0
     while link:
         same = model.links[link, s.SUCCESSOR] == after

@@ -27,17 +27,19 @@ from playout.runs.settings import build
 VERSIONS = {"numba": numba.__version__}
 TWINS = False  # none of them has discrete observations
 HOST_STEPS, HOST_COPIES, HOST_ROLLOUT = 500_000, 16, 128
-COMPILED_STEPS, STEPS_A_PAIR, LONGEST_ROUND = 2_000_000, 1000, 100_000
+COMPILED_STEPS, STEPS_A_PAIR = 2_000_000, 1000
+LONGEST_ROUND, ROUND_EFFORT = 100_000, 10**7  # steps, and updates over all seeds
 
 
 def prepare() -> None:
     pass
 
 
-def default_steps(source: Source, setup: Setup) -> int:
+def default_steps(algorithm: str, source: Source, setup: Setup) -> int:
     if not _runs_compiled(source, setup):
         return HOST_STEPS
-    return max(COMPILED_STEPS, STEPS_A_PAIR * len(source.model.rewards))
+    plans = hasattr(agents.settings_class(algorithm), "planning_steps")  # and so needs fewer
+    return max(COMPILED_STEPS, STEPS_A_PAIR * len(source.model.rewards)) // (10 if plans else 1)
 
 
 def configure(
@@ -63,10 +65,11 @@ def configure(
         if settings.num_envs not in (None, 1):
             raise PlayoutError("num_envs is for a host environment; an MDP runs one copy a seed.")
         settings = dataclasses.replace(settings, num_envs=None)
-        # A power of ten, so that round totals are exact, and 100 rounds or more for schedules.
-        return settings, {
-            "round_steps": 10 ** int(math.log10(np.clip(steps / 100, 1, LONGEST_ROUND)))
-        }
+        # A round cannot be interrupted, so it is kept short. A power of ten makes totals exact.
+        fan_out = source.model.transitions.nnz / len(source.model.rewards)
+        effort = setup.seeds * (1 + getattr(settings, "planning_steps", 0) * (1 + fan_out))
+        size = np.clip(min(steps / 100, ROUND_EFFORT / effort), 1, LONGEST_ROUND)
+        return settings, {"round_steps": 10 ** int(math.log10(size))}
     copies = copies_for(
         source,
         setup.seeds,

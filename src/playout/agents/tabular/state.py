@@ -18,7 +18,7 @@ class Knobs(NamedTuple):
     gamma: float
     epsilon: float
     learning_rate: float  # 0 for a step size that falls with each pair's visits
-    cooling: float  # the least that falling step size may be
+    cooling: float  # from 1 to 0 over the run
     trace_decay: float
     planning_steps: int
     bonus: float
@@ -50,7 +50,8 @@ class Model(NamedTuple):
     """What has followed each pair (state * actions + action), as lists linked both ways."""
 
     sizes: np.ndarray  # int [3]: LINKS in use, pairs KNOWN, and the TIME in steps
-    pairs: np.ndarray  # [pairs, 3]: WEIGHT of all evidence, mean REWARD, when last TRIED
+    pairs: np.ndarray  # [pairs, 4]: WEIGHT of evidence, mean REWARD, when TRIED, and AHEAD
+    values: np.ndarray  # [states], of which a pair's AHEAD is its links' weighted sum
     first_out: np.ndarray  # [pairs]: a link, or 0 for none
     first_in: np.ndarray  # [states]
     links: np.ndarray  # int [room, 4]: PAIR, SUCCESSOR, NEXT_OUT, NEXT_IN; row 0 is unused
@@ -60,7 +61,7 @@ class Model(NamedTuple):
 
 
 LINKS, KNOWN, TIME = range(3)
-WEIGHT, REWARD, TRIED = range(3)
+WEIGHT, REWARD, TRIED, AHEAD = range(4)
 PAIR, SUCCESSOR, NEXT_OUT, NEXT_IN = range(4)
 
 
@@ -79,6 +80,7 @@ def model_of(m: Any, k: int) -> Model:
     return Model(
         m.sizes[k],
         m.pairs[k],
+        m.values[k],
         m.first_out[k],
         m.first_in[k],
         m.links[k],

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from playout.exact.kernels import generators
 from playout.runs.config import LIVE, Config, Environment, Setup
 from playout.runs.folder import RunFolder
 from playout.runs.plan import Plan, Position
+from playout.runs.settings import build
 
 ALGORITHM = "bandit"
 DRAWS = 2000  # from the posterior, to estimate a Thompson strategy's probabilities
@@ -98,6 +99,7 @@ class Bandit:
         self._width = len(self.features) + self.strategy.linear  # with a constant
         self._seen, self._linear = rules.blank(0, self._width)
         self.add_arms(range(arms) if isinstance(arms, int | np.integer) else arms)
+        seed = None if seed is None else build(Setup, {"seed": seed}).seed
         self._rng = generators(secrets.randbits(64) if seed is None else seed)[0]
         self._identity, self.fitted_on = secrets.token_hex(8), ""
 
@@ -137,11 +139,12 @@ class Bandit:
             draws
         )
 
-    def probabilities_in(self, contexts: Any, draws: int = DRAWS) -> np.ndarray:
+    def probabilities_in(self, contexts: Any, mask: Any = None, draws: int = DRAWS) -> np.ndarray:
         """[contexts, arms], each estimated from draws of its own."""
         rng, chances = self._rng.copy(), np.zeros((len(contexts), len(self.arms)))
+        flags = self._mask(mask)
         for row, context in enumerate(contexts):
-            chances[row] = Choice(self, self._context(context), NO_MASK, rng)._chances(draws)
+            chances[row] = Choice(self, self._context(context), flags, rng)._chances(draws)
         return chances
 
     def update(
@@ -153,7 +156,9 @@ class Bandit:
     ) -> None:
         """At any time after the choice. With only an arm's name, give what was logged with it."""
         lesson = self._lesson(choice, reward, context, probability)
-        rules.update(self.strategy.packed, self._seen, self._linear, *lesson, self._work)
+        rules.update(
+            self.strategy.packed, self._seen, self._linear, *lesson, self._work, rules.ALONE
+        )
 
     def update_many(
         self, choices: Any, rewards: Any, contexts: Any = None, probabilities: Any = None
@@ -165,8 +170,10 @@ class Bandit:
         ]
         if len(set(map(len, columns))) > 1:
             raise PlayoutError(f"There must be as many of each, not {list(map(len, columns))}.")
-        for lesson in [self._lesson(*row) for row in zip(*columns, strict=True)]:
-            rules.update(self.strategy.packed, self._seen, self._linear, *lesson, self._work)
+        lessons = [self._lesson(*row) for row in zip(*columns, strict=True)]
+        for number, lesson in enumerate(lessons, 1):
+            place = rules.LAST if number == len(lessons) else rules.WITHIN
+            rules.update(self.strategy.packed, self._seen, self._linear, *lesson, self._work, place)
 
     def add_arm(self, name: str | int) -> None:
         self.add_arms([name])
@@ -257,11 +264,9 @@ class Bandit:
             raise PlayoutError(f"{self.strategy.name} takes no context; linucb does.")
         packed = np.ones((2, self._width))
         try:
-            if isinstance(context, Mapping):
+            if hasattr(context, "keys"):
                 context = [
-                    context[name]
-                    if flag is None
-                    else str(context[name]).casefold() == flag.casefold()
+                    context[name] if flag is None else _category(context[name]) == _category(flag)
                     for name, flag in self.features
                 ]
             packed[0, 1:] = np.asarray_chkfinite(context, float).reshape(self._width - 1)
@@ -285,3 +290,9 @@ class Bandit:
         if not flags.any():
             raise PlayoutError("The mask leaves no arm to choose.")
         return flags.astype(bool)
+
+
+def _category(value: Any) -> str:
+    """As a table's names are matched: 2.0 is 2, and case matters only in a single letter."""
+    text = str(value).strip().removesuffix(".0")
+    return text if len(text) == 1 else text.casefold()

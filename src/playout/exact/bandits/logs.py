@@ -1,6 +1,7 @@
 """A log of choices and rewards, and fitting a bandit to one."""
 
 import hashlib
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 
 from playout.errors import PlayoutError
 from playout.exact.bandits.live import Bandit, Feature
-from playout.runs.tables import Table, indices
+from playout.runs.machine import require_memory
+from playout.runs.spelling import indices
+from playout.runs.tables import Table
 
 HEADINGS = {
     "action": ["action", "arm", "item_id", "item", "choice", "variant"],
@@ -46,10 +49,16 @@ class Log:
         else:
             (self.reward,) = table.numbers("reward", truths="reward")
 
-    def fingerprint(self) -> str:
-        """The same for the same choices and rewards, in any order and file format."""
-        arms = np.argsort(np.argsort([str(arm).casefold() for arm in self.arms]))[self.action]
-        return hashlib.sha256(np.sort(arms + 1j * self.reward).tobytes()).hexdigest()
+    def fingerprint(self, rows: int) -> str:
+        """Of the first rows' choices and rewards, whatever their order and the file's format."""
+        arms = np.array([zlib.crc32(str(arm).casefold().encode()) for arm in self.arms])
+        seen = np.sort(arms[self.action[:rows]] + 1j * self.reward[:rows])
+        return f"{len(seen)}:{hashlib.sha256(seen.tobytes()).hexdigest()}"
+
+    def rows_that_taught(self, bandit: Bandit) -> int:
+        """How many of the first rows it was fitted to: all, some if the log has grown, or none."""
+        rows = int(bandit.fitted_on.partition(":")[0] or 0)
+        return rows if bandit.fitted_on == self.fingerprint(rows) else 0
 
     def features(self, context: Sequence[str], categories: Sequence[str]) -> list[Feature]:
         """A column that is mostly not numbers holds categories, as do those named so."""
@@ -65,6 +74,7 @@ class Log:
 
     def contexts(self, features: Sequence[Feature]) -> np.ndarray:
         """[rows, features]. A category that is not among them sets no flag."""
+        require_memory(32 * len(self.reward) * len(features), "The contexts", "rows or categories")
         matrix = np.zeros((len(self.reward), len(features)))
         for column, flag in dict(features).items():
             own = [i for i, feature in enumerate(features) if feature[0] == column]
@@ -101,5 +111,5 @@ def fit(
         strategy = "linear-thompson" if features else "thompson" if in_unit else "gaussian-thompson"
     arms = sorted(log.arms)
     bandit = log.teach(Bandit(strategy, arms, features=features, seed=seed, **settings))
-    bandit.fitted_on = log.fingerprint()
+    bandit.fitted_on = log.fingerprint(len(log.reward))
     return bandit

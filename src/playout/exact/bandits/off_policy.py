@@ -9,12 +9,12 @@ from playout.errors import PlayoutError
 from playout.exact.bandits.live import Bandit
 from playout.exact.bandits.logs import Log
 from playout.maths.intervals import Interval, mean_interval
-from playout.runs.tables import indices
+from playout.runs.machine import require_memory
+from playout.runs.spelling import indices
 from playout.runs.text import columns_text
 
 FOLDS = 5
 ROW_DRAWS = 32  # from a Thompson posterior for each row; their noise is inside the interval
-MAX_ENTRIES = 5 * 10**8  # rows times arms
 FEWEST_ROWS, FEWEST_EVENTS, MOST_UNSEEN = 50, 8, 0.01
 
 
@@ -47,9 +47,8 @@ class Estimates:
             for n, i in zip(names, found, strict=True)
         ]
         lines = [columns_text(["estimator", "reward", "95% interval"], rows, right=(1, 2))]
-        lines.append(
-            f"{self.rows:,} rows of {self.arms:,} arms, worth {self.effective_rows:,.0f} for this policy."
-        )
+        size = f"{self.rows:,} rows of {self.arms:,} arms"
+        lines.append(f"{size}, worth {self.effective_rows:,.0f} rows for this policy.")
         if self.problems:
             lines += ["This log cannot support an answer:", *(f"- {p}" for p in self.problems)]
         return "\n".join(lines)
@@ -122,8 +121,7 @@ def _predictions(log: Log, contexts: np.ndarray) -> np.ndarray:
 def policy_chances(log: Log, policy: Any, arms: int | None) -> np.ndarray:
     """[rows, logged arms] for "uniform", "arm:NAME", "column:NAME", a Bandit, or {arm: chance}."""
     shape = len(log.reward), len(log.arms)
-    if shape[0] * shape[1] > MAX_ENTRIES:
-        raise PlayoutError(f"Rows times arms is past the limit of {MAX_ENTRIES:,}.")
+    require_memory(32 * shape[0] * shape[1], "A number for each row and arm", "number of rows")
     if isinstance(policy, Bandit):
         return _onto_logged(log, policy.arms, _bandit_chances(log, policy))
     if policy == "uniform":
@@ -148,23 +146,26 @@ def _onto_logged(log: Log, arms: list[Any], chances: np.ndarray) -> np.ndarray:
 
 
 def _bandit_chances(log: Log, bandit: Bandit) -> np.ndarray:
-    """A bandit that was fitted to this very log would be judged on rewards that it has seen, so
-    each fifth of the rows is given to one fitted to the rest."""
-    contexts, fold = log.contexts(bandit.features), _folds(log)
+    """A bandit must not be judged on rewards that it was fitted to, so each fifth of such rows is
+    given to one that is fitted to the rest."""
+    contexts, taught = log.contexts(bandit.features), log.rows_that_taught(bandit)
+    if taught and bandit.updates != taught:
+        raise PlayoutError(
+            f"This bandit was fitted to the log's first {taught:,} rows and has learned more "
+            "since, so those rows cannot judge it. Use a log without them."
+        )
+    fold = np.where(np.arange(len(contexts)) < taught, _folds(log), -1)
     chances = np.zeros((len(fold), len(bandit.arms)))
-    for held_out in range(FOLDS):
-        judged, rows = bandit, np.flatnonzero(fold == held_out)
-        if bandit.fitted_on == log.fingerprint():
-            fresh = Bandit(
-                bandit.strategy.name,
-                bandit.arms,
-                features=bandit.features,
-                seed=held_out,
-                **bandit.strategy.settings,
-            )
-            judged = log.teach(fresh, fold != held_out)
+    for held_out in np.unique(fold).tolist():
+        judged, mask, rows = bandit, None, fold == held_out
+        if held_out >= 0:
+            kind, settings = bandit.strategy.name, bandit.strategy.settings
+            judged = Bandit(kind, bandit.arms, features=bandit.features, seed=held_out, **settings)
+            log.teach(judged, (fold >= 0) & ~rows)
+            # It would try an arm that only the held-out rows show, which the real one has tried.
+            mask = {arm for arm, count in judged.counts.items() if count} or None
         if bandit.features:
-            chances[rows] = judged.probabilities_in(contexts[rows], ROW_DRAWS)
+            chances[rows] = judged.probabilities_in(contexts[rows], mask, ROW_DRAWS)
         else:
-            chances[rows] = judged.probabilities(draws=20_000)
+            chances[rows] = judged.probabilities(mask=mask, draws=20_000)
     return chances

@@ -15,7 +15,9 @@ GREEDY, UCB, LINEAR_UCB, SOFTMAX, GRADIENT, EXP3, BETA, GAUSSIAN, LINEAR_THOMPSO
 # `seen` has these rows, a column for each arm, and a last column for all arms together.
 COUNT, MEAN, SQUARES, PREFERENCE = range(4)
 UPDATES = PREFERENCE  # in the last column, and never discounted
-# `linear` is [arms, 2 * width + 2, width]: X'X, its regularised Cholesky factor, X'r, and weights.
+# `linear` is [arms, 2 * width + 3, width]: X'X, the Cholesky factor L of X'X + ridge, and these:
+PRIOR, MOMENT, WEIGHTS = -3, -2, -1  # L^-1 (ridge, 0, 0, ...), X'r, and the regression's weights
+ALONE, WITHIN, LAST = range(3)
 MOST_WEIGHT = 10.0  # of a gradient step for an arm that was unlikely when it was chosen
 
 
@@ -34,7 +36,7 @@ class Knobs(NamedTuple):
 
 
 def blank(arms: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.zeros((4, arms + 1)), np.zeros((arms, 2 * width + 2, width))
+    return np.zeros((4, arms + 1)), np.zeros((arms, 2 * width + 3, width))
 
 
 @inlined
@@ -87,11 +89,11 @@ def believe(
         for arm in range(arms):
             count = seen[COUNT, arm]
             belief[0, arm] = seen[MEAN, arm] + bonus * math.sqrt(doubt / count) if count else np.inf
-    elif rule == GAUSSIAN:  # all rewards' variance counts as one more pull, so none looks certain
+    elif rule == GAUSSIAN:  # no arm is surer than all rewards are, or a rare prize would hide
         for arm in range(arms):
             count = seen[COUNT, arm]
             belief[0, arm] = seen[MEAN, arm] if count else np.inf
-            spread = math.sqrt(seen[SQUARES, arm] + variance) / count if count else 0.0
+            spread = math.sqrt(max(seen[SQUARES, arm] / count, variance) / count) if count else 0.0
             belief[1, arm] = knobs.exploration * spread
     else:  # Li et al. (2010); Agrawal and Goyal (2013)
         width = context.shape[1]
@@ -99,7 +101,9 @@ def believe(
             mean = doubt = 0.0
             _forward(linear[arm], context[0], context[1])
             for i in range(width):
-                mean += linear[arm, -1, i] * context[0, i]
+                # The constant is pulled towards the mean reward, not 0, which may be far away.
+                mean += linear[arm, WEIGHTS, i] * context[0, i]
+                mean += seen[MEAN, -1] * linear[arm, PRIOR, i] * context[1, i]
                 doubt += context[1, i] ** 2
             belief[1, arm] = bonus * math.sqrt(doubt)
             belief[0, arm] = mean + belief[1, arm] * (rule == LINEAR_UCB)
@@ -187,7 +191,7 @@ def learn(
     then: float,
 ) -> None:
     """`now` is each arm's chance at present, and `then` this arm's when it was chosen. Only the
-    gradient bandit and EXP3 read them."""
+    gradient bandit and EXP3 read them. A linear rule must then `regress`."""
     arms = len(now)
     if knobs.discount < 1:
         for column in range(arms + 1):
@@ -210,7 +214,7 @@ def learn(
     elif context.shape[1]:
         for other in range(arms):
             if other == arm or knobs.discount < 1:
-                _regress(knobs, linear[other], context, 1.0 * (other == arm), reward)
+                _accumulate(knobs, linear[other], context[0], 1.0 * (other == arm), reward)
 
 
 @inlined
@@ -225,27 +229,41 @@ def _forward(model: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
 
 
 @inlined
-def _regress(
-    knobs: Knobs, model: np.ndarray, context: np.ndarray, weight: float, reward: float
+def _accumulate(
+    knobs: Knobs, model: np.ndarray, x: np.ndarray, weight: float, reward: float
 ) -> None:
-    """Ridge regression, factored afresh, so that no error builds up over millions of updates."""
-    x, solved, width = context[0], context[1], context.shape[1]
-    for i in range(width):
-        model[-2, i] = knobs.discount * model[-2, i] + weight * reward * x[i]
-        for j in range(i + 1):
-            rest = model[i, j] = knobs.discount * model[i, j] + weight * x[i] * x[j]
-            for k in range(j):
-                rest -= model[width + i, k] * model[width + j, k]
-            if i == j:
-                model[width + i, i] = 1 / math.sqrt(max(rest, 1e-13 * model[i, i]) + knobs.ridge)
-            else:
-                model[width + i, j] = rest * model[width + j, j]
-    _forward(model, model[-2], solved)
-    for i in range(width - 1, -1, -1):
-        rest = solved[i]
-        for j in range(i + 1, width):
-            rest -= model[width + j, i] * model[-1, j]
-        model[-1, i] = rest * model[width + i, i]
+    for i in range(len(x)):
+        if x[i] or knobs.discount < 1:
+            model[MOMENT, i] = knobs.discount * model[MOMENT, i] + weight * reward * x[i]
+            for j in range(i + 1):
+                model[i, j] = knobs.discount * model[i, j] + weight * x[i] * x[j]
+
+
+@inlined
+def regress(knobs: Knobs, linear: np.ndarray, changed: int) -> None:
+    """Ridge regression for one arm, or for all if that is -1 or evidence fades. Factored afresh,
+    so that no error builds up over millions of updates."""
+    width = linear.shape[2]
+    alone = changed >= 0 and knobs.discount == 1
+    for model in linear[changed : changed + 1] if alone else linear[:]:
+        for i in range(width):
+            for j in range(i + 1):
+                rest = model[i, j]
+                for k in range(j):
+                    rest -= model[width + i, k] * model[width + j, k]
+                if i == j:
+                    model[width + i, i] = 1 / math.sqrt(
+                        max(rest, 1e-13 * model[i, i]) + knobs.ridge
+                    )
+                else:
+                    model[width + i, j] = rest * model[width + j, j]
+            model[PRIOR, i] = knobs.ridge * (i == 0)
+        _forward(model, model[PRIOR], model[PRIOR])
+        _forward(model, model[MOMENT], model[WEIGHTS])
+        for i in range(width - 1, -1, -1):
+            for j in range(i + 1, width):
+                model[WEIGHTS, i] -= model[width + j, i] * model[WEIGHTS, j]
+            model[WEIGHTS, i] *= model[width + i, i]
 
 
 @kernel
@@ -295,11 +313,15 @@ def update(
     reward: float,
     then: float,
     belief: np.ndarray,
+    place: int,
 ) -> None:
-    """`then` is 0 where the chance is not known, and the present one stands in."""
+    """`then` is 0 where the chance is not known, and the present one stands in. `place` is ALONE,
+    or in a batch WITHIN or LAST."""
     knobs = unpacked(packed)
     if knobs.rule == GRADIENT or knobs.rule == EXP3:
         believe(knobs, seen, linear, context, belief)
         chances(knobs, epsilon_now(knobs, seen), belief, belief[2])
         then = then or max(belief[2, arm], 1e-12)
     learn(knobs, seen, linear, context, arm, reward, belief[2], then)
+    if context.shape[1] and place != WITHIN:
+        regress(knobs, linear, arm if place == ALONE else -1)

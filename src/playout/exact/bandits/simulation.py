@@ -198,6 +198,8 @@ def _play(
                     else means[arm] + normal(nature)
                 )
                 rules.learn(knobs, seen, linear, shown, arm, reward, belief[2], belief[2, arm])
+                if shown.shape[1]:
+                    rules.regress(knobs, linear, arm)
                 total, regret = total + reward, regret + top - means[arm]
                 curves[point, REWARD] += reward
                 curves[point, BEST] += means[arm] == top
