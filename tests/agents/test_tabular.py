@@ -151,7 +151,7 @@ def test_only_dyna_q_plus_notices_a_new_shortcut():
 
 
 def test_blackjacks_tuples_on_the_host():
-    policy = train("monte-carlo", "Blackjack-v1", 100_000, gamma=1).policy
+    policy = train("monte-carlo", "Blackjack-v1", 250_000, gamma=1).policy
     assert [policy.act(hand) for hand in [(20, 10, 0), (9, 5, 0), (13, 10, 1)]] == [0, 1, 1]
     assert playout.evaluate(policy, "Blackjack-v1", 20_000).mean > -0.085  # perfect play: -0.043
 

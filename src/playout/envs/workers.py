@@ -63,11 +63,13 @@ def _time_a_step(scratch: Copies) -> tuple[float, bool]:
             action = actions.decode_each(raw)[0]
             computed, began = time.thread_time(), time.perf_counter()
             _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:  # with short episodes, resetting is most of the work
+                env.reset()
             walls.append(time.perf_counter() - began)
             computing.append(time.thread_time() - computed)
-            fresh = terminated or truncated or scratch.spaces.masked
-    seconds = float(np.median(walls or [0]))
-    return seconds, bool(np.median(computing or [0]) < seconds / 2)
+            fresh = scratch.spaces.masked
+    waits = np.median(computing or [0]) < np.median(walls or [0]) / 2
+    return float(np.mean(walls[1:] or [0])), bool(waits)
 
 
 @contextlib.contextmanager
