@@ -138,12 +138,12 @@ def test_presets_are_valid_and_yield_to_the_user():
     for preset in agents.presets("ppo").values():
         build(agents.settings_class("ppo"), {k: v for k, v in preset.items() if k != "steps"})
 
-    def gamma(**settings):
-        run = train("Pendulum-v1", **settings)
-        return json.loads(Path(run, "config.json").read_text())["settings"]["gamma"]
+    def rate(**settings):
+        run = train("CartPole-v1", **settings)
+        return json.loads(Path(run, "config.json").read_text())["settings"]["learning_rate"]
 
-    assert gamma() == agents.presets("ppo")["Pendulum-v1"]["gamma"] != 0.99
-    assert (gamma(gamma=0.5), gamma(preset=False)) == (0.5, 0.99)
+    assert rate() == agents.presets("ppo")["CartPole-v1"]["learning_rate"] != 1e-3
+    assert (rate(learning_rate=0.5), rate(preset=False)) == (0.5, 1e-3)
 
 
 def test_seeds_train_together_but_apart():

@@ -80,7 +80,7 @@ def _decoder(part: Part, columns: slice) -> Callable[[Any], Any]:
 
     low, high = part.space.low, part.space.high
     bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
-    below, above = (np.where(bounded, b, u).astype(float) for b, u in ((low, -1), (high, 1)))
+    below, above = (np.where(bounded, b.astype(float), u) for b, u in ((low, -1), (high, 1)))
     # With one bound only, the policy starts at the allowed point that is nearest to zero.
     centre, reach = np.clip((above + below) / 2, low, high), (above - below) / 2
     whole = part.space.dtype.kind != "f"
