@@ -8,6 +8,7 @@ import numpy as np
 
 from playout.agents.tabular import state as s
 from playout.agents.tabular import stepping
+from playout.agents.tabular.policy import greedy_chances
 from playout.agents.tabular.settings import Common
 from playout.agents.tabular.state import Knobs, Memory, Model, Tables
 from playout.errors import PlayoutError
@@ -82,8 +83,7 @@ class Learners:
             return self.tables.behaviour
         own = self.tables.q[seed_index]
         values = own + self.tables.other[seed_index] if self.rule == s.DOUBLE_Q else own
-        best = np.where(self.tables.legal[seed_index], values, -np.inf).argmax(axis=1)
-        return 1.0 * (best[:, None] == np.arange(values.shape[1]))
+        return greedy_chances(values, self.tables.legal[seed_index])
 
     def forget_episodes(self) -> None:
         self.memory.at[...], self.memory.total[...] = 0, 0

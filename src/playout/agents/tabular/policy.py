@@ -11,6 +11,13 @@ from playout.envs.actions import Actions
 from playout.envs.parts import Named
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
+from playout.runs.machine import require_memory
+
+
+def greedy_chances(values: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    """[states, actions]: 1 for the first of each state's best legal actions."""
+    best = np.where(legal, values, -np.inf).argmax(axis=1)
+    return 1.0 * (best[:, None] == np.arange(legal.shape[1]))
 
 
 class Layout:
@@ -31,6 +38,7 @@ class Layout:
         self.counts = np.concatenate([part.counts for part in parts]).astype(np.int64)
         self.starts = np.concatenate([part.start.ravel() for part in parts]).astype(np.int64)
         self.shape = math.prod(self.counts.tolist()), spaces.actions.counts[0]
+        require_memory(50 * math.prod(self.shape), "The table", "number of states, or use ppo")
 
     def rows(self, parts: Parts) -> np.ndarray:
         entries = np.hstack([x.reshape(len(x), -1) for x in parts]) - self.starts
@@ -80,8 +88,7 @@ class TablePolicy(Policy):
         if self.predicts:
             chances = self.behaviour[rows] * legal
             return np.where(chances.any(axis=1, keepdims=True), chances, legal)
-        best = np.where(legal, self.table[rows], -np.inf).argmax(axis=1)
-        return 1.0 * (best[:, None] == np.arange(legal.shape[1]))
+        return greedy_chances(self.table[rows], legal)
 
     def values(self, parts: Parts) -> np.ndarray:
         rows = self.layout.rows(parts)

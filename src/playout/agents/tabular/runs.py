@@ -20,7 +20,6 @@ from playout.exact.planning import policy_chances
 from playout.runs.config import Config, Setup
 from playout.runs.folder import RunFolder
 from playout.runs.job import Job
-from playout.runs.machine import require_memory
 from playout.runs.plan import Plan
 from playout.runs.settings import build
 
@@ -53,13 +52,8 @@ def configure(
     """The settings, and the details that `job` will need."""
     if isinstance(given.get("policy"), os.PathLike | str) and given["policy"] != "random":
         given = {**given, "policy": os.path.abspath(given["policy"])}  # noqa: PTH100
-    settings, layout = (
-        build(agents.settings_class(algorithm), preset | given),
-        Layout(source.spaces),
-    )
-    require_memory(
-        layout.shape[0] * layout.shape[1] * 50, "The table", "number of states, or use ppo"
-    )
+    settings = build(agents.settings_class(algorithm), preset | given)
+    Layout(source.spaces)  # refuses spaces that no table can hold, before anything is sized
     steps = plan.steps or math.inf
     if _runs_compiled(source, setup):
         if settings.num_envs not in (None, 1):
@@ -97,7 +91,6 @@ def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
 
 def policies(folder: RunFolder, config: Config, spaces: Spaces, settings: Any) -> list[Policy]:
     layout = Layout(spaces)
-    require_memory(layout.shape[0] * layout.shape[1] * 50, "The table", "number of states")
     learners = _learners(layout, settings, config.setup, np.ones(layout.shape, bool), "random")
     saved = TabularJob(learners, layout, 1)
     saved.restore(0, folder.load()[1])
