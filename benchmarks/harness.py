@@ -6,6 +6,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+import time
 import venv
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +20,10 @@ PEERS = user_cache_path("playout-peers")
 JAX = f"jax=={importlib.metadata.version('jax')}"  # peers get the same as ours
 REQUIREMENTS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", JAX],
-    "sb3": ["stable-baselines3==2.9.*", "sbx-rl==0.28.*", "torch==2.13.0", "gymnasium[box2d]", JAX],
+    "sb3": [
+        *("stable-baselines3==2.9.*", "sb3-contrib==2.9.*", "sbx-rl==0.28.*", "torch==2.13.0"),
+        *("gymnasium[box2d]", "ale-py", "opencv-python-headless", JAX),
+    ],
     "exact": ["quantecon>=0.11", "mabwiser==2.7.*"],
 }
 
@@ -39,6 +44,27 @@ def playout_command(*arguments: object) -> list[str]:
     return [sys.executable, "-m", "playout", *map(str, arguments), "--json"]
 
 
+def flags(**settings: object) -> list[object]:
+    words: list[object] = []
+    for name, value in settings.items():
+        words += [f"--{name.replace('_', '-')}", *(value if isinstance(value, tuple) else [value])]
+    return words
+
+
+def train_command(algorithm: str, env: str, seed: int, scratch: Path, *more: object) -> list[str]:
+    out = tempfile.mkdtemp(dir=scratch)
+    return playout_command("train", algorithm, env, "--seed", seed, "--out", out, *more)
+
+
+def peer_command(
+    library: str, algorithm: str, env: str, seed: int, steps: int, *more: object
+) -> list[object]:
+    home = "rejax" if library == "rejax" else "sb3"
+    script = HERE / "peers" / f"run_{home}.py"
+    task = [library, algorithm, env, "--seed", seed, "--steps", steps]
+    return [peer_python(home), script, *task, *more]
+
+
 def compile_our_bytecode() -> None:
     """pip does this for the peers; an editable install would pay for it in the first timing."""
     compileall.compile_dir(HERE.parent / "src", quiet=1)
@@ -55,6 +81,20 @@ def run(
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def our_seconds_to_score(command: Sequence[object], score: float, cache: Path) -> float | None:
+    """To the process's exit. None unless the score also holds on 200 episodes of its own."""
+    began = time.time()
+    trained = run([*command, "--until", score], cache)
+    seconds = time.time() - began
+    judged = run(playout_command("eval", trained["run"], "--episodes", 200), cache)
+    return seconds if trained["reached"] and judged["mean"] >= score else None
+
+
+def peer_seconds_to_score(command: Sequence[object], score: float, cache: Path) -> float | None:
+    """A peer's clock stops while it is judged."""
+    return run([*command, "--until", score, "--launched", time.time()], cache)["seconds"]
 
 
 class Results:

@@ -8,24 +8,24 @@ from pathlib import Path
 from statistics import mean, median
 
 import psutil
-from harness import HERE, Results, compile_our_bytecode, peer_python, playout_command, run, table
+from harness import (
+    HERE,
+    Results,
+    compile_our_bytecode,
+    flags,
+    our_seconds_to_score,
+    peer_command,
+    peer_seconds_to_score,
+    playout_command,
+    run,
+    table,
+    train_command,
+)
 
 PEERS = ("sb3", "sbx", "rejax")
-SHARED = [
-    "--num-envs",
-    "16",
-    "--rollout-steps",
-    "128",
-    "--batch-size",
-    "512",
-    "--epochs",
-    "4",
-    "--hidden",
-    "64",
-    "64",
-    "--activation",
-    "tanh",
-]
+SHARED = flags(
+    num_envs=16, rollout_steps=128, batch_size=512, epochs=4, hidden=(64, 64), activation="tanh"
+)
 # The score to reach, the steps after which a run has missed it, and the number of seeds.
 RACES = {
     "CartPole-v1": (475, 500_000, 5),
@@ -44,21 +44,10 @@ ZOO_SCORES = {
 }
 
 
-def peer_command(library, env, seed, steps, *more):
-    home = "rejax" if library == "rejax" else "sb3"
-    script = HERE / "peers" / f"run_{home}.py"
-    return [peer_python(home), script, library, env, "--seed", seed, "--steps", steps, *more]
-
-
-def train_command(env, seed, scratch, *more):
-    out = tempfile.mkdtemp(dir=scratch)
-    return playout_command("train", "ppo", env, "--seed", seed, "--out", out, *more)
-
-
 def throughput(results, args, scratch):
     for seed in range(5):  # libraries take turns, so that a noisy minute falls on all of them
         commands = {
-            library: peer_command(library, "CartPole-v1", seed, steps)
+            library: peer_command(library, "ppo", "CartPole-v1", seed, steps)
             for library, steps in (("sb3", 200_000), ("sbx", 200_000), ("rejax", 2_000_000))
             if library in args.libraries
         }
@@ -67,23 +56,17 @@ def throughput(results, args, scratch):
                 ("playout", ["--steps", 2_000_000]),
                 ("playout-gymnasium", ["--steps", 500_000, "--engine", "gymnasium"]),
             ):
-                commands[name] = train_command("CartPole-v1", seed, scratch, *SHARED, *more)
+                commands[name] = train_command("ppo", "CartPole-v1", seed, scratch, *SHARED, *more)
         for name, command in commands.items():
             speed = run(command, scratch / "cache")["steps_per_second"]
             results.record("throughput", name, seed, speed=speed)
 
 
 def seconds_to_score(library, env, seed, scratch, cache):
-    """None for a miss. A peer's clock stops while it is judged; ours runs to the process's exit."""
     score, steps, _ = RACES[env]
-    if library != "playout":
-        command = peer_command(library, env, seed, steps, "--until", score)
-        return run([*command, "--launched", time.time()], cache)["seconds"]
-    began = time.time()
-    trained = run(train_command(env, seed, scratch, "--until", score), cache)
-    seconds = time.time() - began
-    judged = run(playout_command("eval", trained["run"], "--episodes", 200), cache)
-    return seconds if trained["reached"] and judged["mean"] >= score else None
+    if library == "playout":
+        return our_seconds_to_score(train_command("ppo", env, seed, scratch), score, cache)
+    return peer_seconds_to_score(peer_command(library, "ppo", env, seed, steps), score, cache)
 
 
 def races(results, args, scratch):
@@ -100,7 +83,9 @@ def races(results, args, scratch):
                 warmed = library == "sbx" and lander
                 if warmed:
                     run(
-                        peer_command(library, env, seed, 20_000, "--until", 1e9, "--launched", 0),
+                        peer_command(
+                            library, "ppo", env, seed, 20_000, "--until", 1e9, "--launched", 0
+                        ),
                         cache,
                     )
                 cold = warm = seconds_to_score(library, env, seed, scratch, cache)
@@ -128,7 +113,9 @@ def memory(results, args, scratch):
         peaks = {}
         for name, steps in (("short", 300_000), ("long", 3_000_000)):
             cold = ["env", f"JAX_COMPILATION_CACHE_DIR={tempfile.mkdtemp(dir=scratch)}"]
-            peaks[name] = peak_megabytes(cold + train_command(env, 0, scratch, "--steps", steps))
+            peaks[name] = peak_megabytes(
+                cold + train_command("ppo", env, 0, scratch, "--steps", steps)
+            )
         results.record(f"memory {env}", "playout", 0, **peaks)
 
 
@@ -136,7 +123,7 @@ def scores(results, args, scratch):
     for env in (env for env in ZOO_SCORES if env in args.envs):
         for seed in range(3):
             for name, more in (("preset", []), ("defaults", ["--no-preset"])):
-                trained = run(train_command(env, seed, scratch, *more), scratch / "cache")
+                trained = run(train_command("ppo", env, seed, scratch, *more), scratch / "cache")
                 command = playout_command("eval", trained["run"], "--episodes", 200)
                 score = run(command, scratch / "cache")["mean"]
                 results.record(f"score {env}", name, seed, score=score, steps=trained["steps"])

@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from playout import bandit
-    from playout.api import Run, evaluate, load, resume, solve, train
+    from playout.api import Run, clone, evaluate, load, resume, solve, train
     from playout.control.policy import Policy
     from playout.envs.contract import Env, Step
     from playout.errors import PlayoutError
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MDP", "Bandit", "Env", "PlayoutError", "Policy", "Run", "Score", "Solution", "Step", "bandit",
-    "evaluate", "load", "resume", "solve", "train",
+    "clone", "evaluate", "load", "resume", "solve", "train",
 ]  # fmt: skip
 # Loaded on first use, so that a command or a worker imports only the framework that it needs.
 _HOMES = {

@@ -4,7 +4,7 @@ import functools
 import os
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,7 @@ class Run:
     steps_per_second: float  # without compilation and evaluation
     score: Score | None  # a short evaluation; None if that was interrupted or too slow
     reached: bool | None  # whether `until` was reached; None if it was not asked for
+    network: Any = field(default=None, repr=False)  # the user's own, if it was given
 
     @functools.cached_property
     def policy(self) -> "Policy":
@@ -92,7 +93,15 @@ def train(
         name = f"{algorithm}-{config.environment.label}"
         folder = RunFolder.numbered(name) if out is None else RunFolder(out)
         with folder.created(config):
-            return _sit(job, folder, config, Position(), None, quiet, began)
+            return _sit(job, folder, config, Position(), None, quiet, began, given.get("network"))
+
+
+def clone(demonstrations: Any, env: Any, **settings: Any) -> Run:
+    """Fits a policy to `demonstrations`, and scores it in `env`. `settings` are as for `train`.
+
+    They are a table, an npz file, a local Minari data set, a data frame or a dict of arrays.
+    """
+    return train("clone", env, demonstrations=demonstrations, **settings)
 
 
 def resume(
@@ -102,14 +111,17 @@ def resume(
     minutes: float | None = None,
     until: float | None = None,
     env: Any = None,
+    network: Any = None,
+    expert: Any = None,
     trust: bool = False,
     quiet: bool = False,
 ) -> Run:
     """Goes on from a run's last checkpoint. `steps` and `minutes` are new totals.
 
-    `env` is needed where the run was trained on an object, or its file has moved.
+    `env`, `network` and `expert` are needed where they were objects, or their file has moved.
     """
     began, folder = time.monotonic(), RunFolder(run)
+    network = network or getattr(run, "network", None)
     asked = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
     folder.read_config()  # a folder that is no run must not gain a lock file
     with folder.locked():
@@ -123,14 +135,15 @@ def resume(
 
         from playout.agents import runs
 
-        with runs.resumed_job(folder, config, env) as job:
-            return _sit(job, folder, config, at, arrays, quiet, began)
+        with runs.resumed_job(folder, config, env, trust, network=network, expert=expert) as job:
+            return _sit(job, folder, config, at, arrays, quiet, began, network)
 
 
-def load(run: Folder, *, seed: int | None = None, trust: bool = False) -> Any:
+def load(run: Folder, *, seed: int | None = None, network: Any = None, trust: bool = False) -> Any:
     """A run's Policy, that of `seed` or of the first seed, or else a saved Bandit.
 
-    A standard policy needs none of the user's code, and so no `trust`.
+    A standard policy needs none of the user's code, and so no `trust`. One with its own
+    `network` loads that code by name, unless it is given again.
     """
     folder = RunFolder(run)
     config = folder.read_config()
@@ -144,7 +157,8 @@ def load(run: Folder, *, seed: int | None = None, trust: bool = False) -> Any:
     seeds = config.setup.all_seeds
     if seed is not None and seed not in seeds:
         raise PlayoutError(f"{folder.path} has seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
-    return runs.policies(folder, config)[0 if seed is None else seeds.index(seed)]
+    network = network or getattr(run, "network", None)
+    return runs.policies(folder, config, trust, network)[0 if seed is None else seeds.index(seed)]
 
 
 def evaluate(
@@ -155,11 +169,14 @@ def evaluate(
     seed: int = 0,
     sample: bool = False,
     max_steps: int | None = None,
+    record: Folder | None = None,
+    network: Any = None,
     trust: bool = False,
 ) -> Score:
     """The mean return of a policy, or of all of a run's seeds, with its 95% interval.
 
-    A run is scored on its own environment unless `env` is given.
+    A run is scored on its own environment unless `env` is given. `record` names a new .npz or .csv
+    file for the episodes, as demonstrations.
     """
     from playout.agents import runs, scoring
     from playout.control.policy import Policy
@@ -171,10 +188,11 @@ def evaluate(
         folder = RunFolder(policy)
         config = folder.read_config()
         env = config.environment.loadable(trust) if env is None else env
-        return scoring.score(runs.policies(folder, config), env, how, config.setup.workers)
+        policies = runs.policies(folder, config, trust, network or getattr(policy, "network", None))
+        return scoring.score(policies, env, how, config.setup.workers, record)
     if env is None or not isinstance(policy, Policy):
         raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
-    return scoring.score([policy], env, how)
+    return scoring.score([policy], env, how, record=record)
 
 
 def solve(
@@ -210,6 +228,7 @@ def _sit(
     arrays: Arrays | None,
     quiet: bool,
     began: float,
+    network: Any,
 ) -> Run:
     """One sitting of a run: from `at` until it is finished or interrupted."""
     title = f"{config.algorithm} on {config.environment.label} -> {folder.path}"
@@ -224,7 +243,9 @@ def _sit(
         progress.update(folder.rows())
         score, caught = drive(job, folder, config.plan, at, progress)
     reached = None if config.plan.until is None else at.reached
-    run = Run(folder.path, at.step, time.monotonic() - began, at.steps_per_second, score, reached)
+    run = Run(
+        folder.path, at.step, time.monotonic() - began, at.steps_per_second, score, reached, network
+    )
     if caught:
         raise Interrupted(run, caught)
     return run

@@ -9,9 +9,9 @@ from scipy.stats import norm
 
 from playout.control.backend import ENVS, Grid
 from playout.control.distributions import Choices, Gaussian, Joint
-from playout.control.networks import apply_layers, init_layers
+from playout.control.layers import apply_layers, init_layers
 from playout.control.normalisers import Moments
-from playout.control.optimiser import Optimiser, minibatches
+from playout.control.optimiser import Epochs, minibatches
 from playout.control.trajectory import GREEDY
 
 SAME, SPLIT = PartitionSpec(), PartitionSpec(ENVS)
@@ -83,7 +83,7 @@ def test_the_cpu_gradient_is_the_true_gradient():
     def plain(layers):
         return jnp.tanh(x @ layers[0].weight + layers[0].bias) @ layers[1].weight + layers[1].bias
 
-    ours = jax.grad(lambda layers: jnp.square(apply_layers(layers, x, "tanh")).sum())(layers)
+    ours = jax.grad(lambda layers: jnp.square(apply_layers(layers, x, jnp.tanh)).sum())(layers)
     right = jax.grad(lambda layers: jnp.square(plain(layers)).sum())(layers)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, right)
 
@@ -92,11 +92,16 @@ def test_the_cpu_gradient_is_the_true_gradient():
 @pytest.mark.parametrize("networks", [1, 2], ids=["sharing minibatches", "a network each"])
 def test_two_devices_learn_what_one_does(networks):
     def fit(data):
-        optimiser, start = Optimiser(4, 300, 10.0), [np.zeros((), np.float32)] * networks
-        losses = [lambda c, x, k=k: (jnp.square(c - k * x).mean(), {}) for k in (1, -1)[:networks]]
-        key = jax.random.key(0)
-        fitted = optimiser.descend(losses, start, optimiser.init(start), data, key, 0.1)[0]
-        return jnp.stack([Moments.of(data).variance, *fitted])
+        optimiser = Epochs(4, 300, 10.0)
+        start = [{name: np.zeros((), np.float32)} for name in (1, -1)[:networks]]
+
+        def loss(network, x):
+            [(sign, centre)] = network.items()
+            return jnp.square(centre - sign * x).mean(), {}
+
+        states, key = list(map(optimiser.init, start)), jax.random.key(0)
+        fitted = optimiser.descend(loss, start, states, data, key, [0.1] * networks)[0]
+        return jnp.stack([Moments.of(data).variance, *jax.tree.leaves(fitted)])
 
     for devices in (1, 2):
         found = on_devices(fit, [1, 2, 3, 10], devices=devices)

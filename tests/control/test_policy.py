@@ -18,7 +18,7 @@ def test_scaling_is_saved_inside_the_policy_and_acting_leaves_it_alone():
     program = (
         "import playout, numpy; policy = playout.load('run');"
         "[policy.act([500.0]) for _ in range(100)];"
-        "print(policy.agent.model.inputs(policy.weights, [numpy.float32([[14]])])[0, 0])"
+        "print(policy.model.look(policy.weights, {}, [numpy.float32([[14]])])[0][0, 0])"
     )
     assert float(subprocess.check_output([sys.executable, "-c", program])) == pytest.approx(2)
 

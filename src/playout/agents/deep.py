@@ -5,20 +5,22 @@ import math
 from typing import Any
 
 import jax
-import numpy as np
 
 from playout import agents
+from playout.agents import fine_tuning
 from playout.agents.scoring import COMPILED_COPIES
-from playout.control import backend, trees
+from playout.control import backend
+from playout.control.agent import Agent
 from playout.control.backend import Grid
+from playout.control.collector import Collector
 from playout.control.compiled_collector import CompiledCollector
 from playout.control.host_collector import HostCollector
 from playout.control.job import ControlJob
 from playout.control.network_policy import NetworkPolicy
 from playout.control.policy import Policy
-from playout.envs.parts import width_of
 from playout.envs.sources import CompiledSource, Source, copies_for
 from playout.envs.spaces import Spaces
+from playout.errors import PlayoutError
 from playout.runs.config import Config, Setup
 from playout.runs.folder import RunFolder
 from playout.runs.job import Job
@@ -28,11 +30,30 @@ from playout.runs.settings import build
 
 VERSIONS = {"jax": jax.__version__}
 TWINS = True
+LONGEST_WAIT = 0.1  # of a run, before the first update from replay
+FROM_NOTHING = ("learning_rate", "noise_hold", "initial_epsilon", "entropy_weight")
 prepare = backend.configure
 
 
-def default_steps(algorithm: str, source: Source, setup: Setup) -> int:
-    return 1_000_000
+def settings_for(
+    algorithm: str, spaces: Spaces, given: dict[str, Any], preset: dict[str, Any]
+) -> Any:
+    """They come from the spaces, a preset, the user, and then a run that this one starts from."""
+    cls = agents.named_class(algorithm)
+    if objection := cls.objection(spaces):
+        raise PlayoutError(f"{algorithm} {objection}")
+    fixed = {}
+    if "init" in given:  # a preset is tuned for learning from nothing
+        fixed = fine_tuning.inherited(algorithm, spaces, given)
+        preset = {name: x for name, x in preset.items() if name not in FROM_NOTHING}
+    elif given.get("kl_weight"):
+        raise PlayoutError("kl_weight holds a policy near the run in `init`, and none was given.")
+    settings = build(cls.Settings, cls.defaults(spaces, given | fixed) | preset | given | fixed)
+    if settings.recurrent and not cls.RECURRENT:
+        raise PlayoutError(
+            f"{algorithm} cannot be recurrent. Give it frame_stack, or use ppo, a2c or pqn."
+        )
+    return settings
 
 
 def configure(
@@ -42,48 +63,62 @@ def configure(
     plan: Plan,
     given: dict[str, Any],
     preset: dict[str, Any],
-) -> tuple[Any, dict[str, Any]]:
-    """Settings come from the spaces, a preset, then the user. Where the user left it open, a round
-    is fitted to the copies that exist and to a short run."""
-    cls, steps = agents.named_class(algorithm), plan.steps or math.inf
-    settings = build(cls.Settings, cls.defaults(source.spaces) | preset | given)
+) -> tuple[Any, Plan, dict[str, Any]]:
+    """Unless the user fixed it, a round is fitted to the copies that exist and to a short run."""
+    plan = plan.or_steps(agents.named_class(algorithm).STEPS)
+    settings, steps = settings_for(algorithm, source.spaces, given, preset), plan.steps or math.inf
     usual = int(min(settings.num_envs, max(1, steps // given.get("rollout_steps", 8))))
-    envs, rollout = (
-        copies_for(source, setup.seeds, given.get("num_envs"), usual),
-        settings.rollout_steps,
-    )
+    envs = copies_for(source, setup.seeds, given.get("num_envs"), usual)
+    rollout = settings.rollout_steps
     if "rollout_steps" not in given:
         round_steps = given.get("num_envs", max(envs, settings.num_envs)) * rollout
         rollout = int(max(1, min(round_steps, steps) // envs))
-    numbers = 4 * width_of(source.spaces.observations) + 2 * sum(settings.hidden)
+    fitted = {"num_envs": envs, "rollout_steps": rollout}
+    if hasattr(settings, "epochs"):
+        fitted["batch_size"] = min(settings.batch_size, envs * rollout)
+    if hasattr(settings, "learning_starts") and "learning_starts" not in given:
+        fitted["learning_starts"] = int(min(settings.learning_starts, LONGEST_WAIT * steps))
+    row = 8 * settings.frame_stack * source.spaces.observation_bytes + 8 * sum(settings.hidden)
     require_memory(
-        4 * setup.seeds * envs * rollout * numbers, "A round", "num_envs, rollout_steps or seeds"
+        setup.seeds * envs * rollout * row, "A round", "num_envs, rollout_steps or seeds"
     )
-    batch = min(settings.batch_size, envs * rollout)
-    return dataclasses.replace(settings, num_envs=envs, rollout_steps=rollout, batch_size=batch), {}
+    return dataclasses.replace(settings, **fitted), plan, {}
 
 
 def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
     agent = agents.named_class(config.algorithm)(source.spaces, settings)
-    seeds = config.setup.all_seeds
+    seeds, starts = config.setup.all_seeds, fine_tuning.starts(agent, config.setup.seeds, resuming)
+    if agent.replay:  # resuming holds it twice for a moment
+        require_memory(2 * len(seeds) * agent.replay.bytes, "Replay and its copy", "buffer_size")
     envs = copies_for(source, len(seeds), settings.num_envs, 1)
-    grid = Grid.choose(envs, settings.batch_size, config.details.get("devices"))
+    grid = Grid.choose(envs, agent.batch_size, agent.busy_cores, config.details.get("devices"))
     config.details["devices"] = grid.size
     if isinstance(source, CompiledSource):
         collector = CompiledCollector(source.env, agent, seeds, envs, grid)
-        judge = CompiledCollector(source.env, agent, seeds, COMPILED_COPIES, Grid())
-        return ControlJob(agent, collector, judge, grid, source.max_steps)
+        return ControlJob(
+            agent, collector, judge(source, agent, config), grid, source.max_steps, starts
+        )
     steps = len(seeds) * (config.plan.steps or math.inf)
     host = HostCollector(
         source.open(len(seeds) * envs, config.setup.workers, steps), agent, seeds, grid
     )
-    return ControlJob(agent, host, host, grid, source.max_steps)
+    # Replay's rounds are short, so checks in the same copies would cut every episode off early.
+    apart = agent.replay and config.plan.until is not None and envs > 1 and not source.fixed_count
+    return ControlJob(
+        agent, host, judge(source, agent, config) if apart else host, grid, source.max_steps, starts
+    )
+
+
+def judge(source: Source, agent: Agent, config: Config) -> Collector:
+    """Copies that only evaluate."""
+    seeds = config.setup.all_seeds
+    if isinstance(source, CompiledSource):
+        return CompiledCollector(source.env, agent, seeds, COMPILED_COPIES, Grid())
+    envs = source.open(len(seeds) * agent.settings.num_envs, 0, 0)
+    return HostCollector(envs, agent, seeds, Grid())
 
 
 def policies(folder: RunFolder, config: Config, spaces: Spaces, settings: Any) -> list[Policy]:
-    agent, seeds = agents.named_class(config.algorithm)(spaces, settings), config.setup.seeds
-    weights = trees.stack([agent.init(np.random.default_rng(0)).weights] * seeds)
-    like = {"agent": {"weights": weights}, "longest_episode": np.int64(0)}
-    saved = trees.from_arrays(like, folder.load(("agent.weights.", "longest_episode"))[1])
-    each = [jax.tree.map(lambda x, i=i: x[i], saved["agent"]["weights"]) for i in range(seeds)]
-    return [NetworkPolicy(agent, weights, int(saved["longest_episode"])) for weights in each]
+    agent = agents.named_class(config.algorithm)(spaces, settings)
+    each, longest = fine_tuning.saved_weights(folder, config, agent)
+    return [NetworkPolicy(agent, weights, longest) for weights in each]

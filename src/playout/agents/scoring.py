@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from playout.agents.imitation import files
+from playout.control.demonstrations import Recorder
 from playout.control.evaluation import Episodes, episode_limit, play_episodes
 from playout.control.host_player import HostPlayer
 from playout.control.policy import Policy
-from playout.control.trajectory import JUDGING, Player
+from playout.control.trajectory import JUDGING
 from playout.envs import sources
-from playout.envs.host import parts_in
 from playout.envs.sources import CompiledSource, HostSource, Source
 from playout.runs.config import Evaluation
 from playout.runs.job import Exact, Score
@@ -19,32 +20,52 @@ from playout.runs.job import Exact, Score
 COMPILED_COPIES, HOST_COPIES = 128, 16
 
 
-def score(policies: list[Policy], env: Any, how: Evaluation, workers: int | None = None) -> Score:
+def score(
+    policies: list[Policy],
+    env: Any,
+    how: Evaluation,
+    workers: int | None = None,
+    record: Any = None,
+) -> Score:
     """On the real Gymnasium environment where one exists."""
-    first = policies[0]
+    first, file = policies[0], None if record is None else files.require_free(record)
     with contextlib.closing(sources.resolve(env, twins=False)) as source:
         first.spaces.require_match(source.spaces)
         limit = how.max_steps or episode_limit(source.max_steps, first.longest_episode)
         steps = len(policies) * how.episodes * (first.longest_episode or limit)
-        player, actors = _player(policies, source, how, workers, steps)
-        sample = how.sample or first.predicts
+        player, actors = _player(policies, source, how, workers, steps, on_host=file is not None)
+        sample, keeping = how.sample or first.predicts, {}
+        if file is not None:
+            player = Recorder(player)
+            keeping["counted"] = player.keep
         played = [
-            play_episodes(player, actor, how.episodes, limit, (JUDGING, i), sample=sample)
+            play_episodes(
+                player, actor, how.episodes, limit, (JUDGING, i), sample=sample, **keeping
+            )
             for i, actor in enumerate(actors)
         ]
+        if file is not None:
+            files.write(file, player.demonstrations(0), source.spaces)
         returns, unfinished = (
             np.vstack([p.returns for p in played]),
             sum(p.unfinished for p in played),
         )
-        exact = _exact(policies, source.model, sample) if source.model else None
+        exact = (
+            _exact(policies, source.model, sample) if source.model and _has_table(first) else None
+        )
     return dataclasses.replace(Episodes(returns, 0, unfinished).score(), exact=exact)
 
 
 def _player(
-    policies: list[Policy], source: Source, how: Evaluation, workers: int | None, steps: int
-) -> tuple[Player, list[Any]]:
+    policies: list[Policy],
+    source: Source,
+    how: Evaluation,
+    workers: int | None,
+    steps: int,
+    on_host: bool,
+) -> tuple[Any, list[Any]]:
     first: Any = policies[0]
-    if isinstance(source, CompiledSource) and hasattr(first, "agent"):
+    if isinstance(source, CompiledSource) and hasattr(first, "agent") and not on_host:
         from playout.control import trees
         from playout.control.backend import Grid
         from playout.control.compiled_collector import CompiledCollector
@@ -56,15 +77,14 @@ def _player(
     # No more copies than training bore. An instance plays alone: it may be recording or drawing.
     alone = isinstance(source, HostSource) and source.is_instance
     count = 1 if alone else min(how.episodes, HOST_COPIES, first.settings.num_envs or HOST_COPIES)
-    masked = source.spaces.masked
-
-    def actor(policy: Policy) -> Any:
-        return lambda records, noise: policy.raw_actions(
-            parts_in(records["observation"]), records["mask"] if masked else None, noise
-        )
-
     envs = source.open(count, workers, steps)
-    return HostPlayer(envs, (how.seed,), first.noise_size), list(map(actor, policies))
+    player = HostPlayer(envs, (how.seed,), first.noise_size, first.blank)
+    return player, [policy.respond for policy in policies]
+
+
+def _has_table(policy: Policy) -> bool:
+    """Whether its action depends on the state alone, and it has a discount to be valued at."""
+    return not policy.blank and hasattr(policy.settings, "gamma")
 
 
 def _exact(policies: list[Policy], mdp: Any, sample: bool) -> Exact:

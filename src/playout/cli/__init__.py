@@ -18,6 +18,7 @@ COMMANDS = {
     "train": "train an algorithm on an environment",
     "resume": "go on with a run from its last checkpoint",
     "eval": "score a run's policy on fresh episodes",
+    "clone": "fit a policy to recorded demonstrations",
     "solve": "find an MDP's best policy, with an error bound",
     "bandit": "compare bandit strategies, fit one to a log, or value a policy from a log",
     "demo": "reproduce a textbook result, with a picture",

@@ -34,9 +34,11 @@ class Parser(argparse.ArgumentParser):
         args.settings = {k: v for k in self.settings if (v := getattr(args, k)) is not None}
         return args
 
-    def add_settings(self, cls: Any, title: str) -> None:
+    def add_settings(self, cls: Any, title: str, without: str = "") -> None:
         group = self.add_argument_group(title)
         for name, field in declared(cls).items():
+            if name == without:
+                continue
             kind, flag, default = kind_of(field), name.replace("_", "-"), field.default
             shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
             text = field.metadata["help"] + ("" if default is None else f" ({shown})".lower())
@@ -62,6 +64,7 @@ class Parser(argparse.ArgumentParser):
     def add_run(self) -> None:
         self.add_argument("run", metavar="RUN", help="a run folder")
         self.add_argument("--env", help="an id or file.py:Name, instead of the run's own")
+        self.add_argument("--network", metavar="FILE", help="your own, if its file has moved")
         self.add_argument(
             "--trust", action="store_true", help="let someone else's run load its code"
         )

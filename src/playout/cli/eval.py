@@ -10,8 +10,16 @@ from playout.runs.config import Evaluation
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
     parser.add_run()
     parser.add_settings(Evaluation, "the episodes")
+    parser.add_argument("--record", metavar="FILE", help="keep them in a new .npz or .csv file")
 
 
 def main(args: Namespace) -> Result:
-    score = api.evaluate(args.run, args.env, trust=args.trust, **args.settings)
+    score = api.evaluate(
+        args.run,
+        args.env,
+        record=args.record,
+        network=args.network,
+        trust=args.trust,
+        **args.settings,
+    )
     return Result(f"Return: {score}", lambda: asdict(score))

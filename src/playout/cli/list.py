@@ -14,7 +14,7 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
 def main(args: Namespace) -> Result:
     import gymnasium
 
-    from playout.envs.sources import TWINS
+    from playout.envs.sources import MINATAR, TWINS
     from playout.exact.bandits.strategies import STRATEGIES
 
     presets = sorted({env for name in agents.ALGORITHMS for env in agents.presets(name)})
@@ -23,6 +23,7 @@ def main(args: Namespace) -> Result:
         "demos": ("Demos", list(demos.DEMOS)),
         "mdps": ("Textbook MDPs, to solve or train on", list(PROBLEMS)),
         "compiled": ("Environments with a compiled twin", list(TWINS)),
+        "pixels": ("Pixels, with the minatar and atari extras", [*MINATAR, "ALE/*-v5"]),
         "presets": ("With tuned presets", presets),
         "gymnasium": ("All of Gymnasium's ids", sorted(gymnasium.registry)),
     }

@@ -22,7 +22,7 @@ PER_STEP = PartitionSpec(None, None, ENVS)  # [seeds, time, envs, ...]
 CACHE_BYTES = 2**30
 MAX_CPU_DEVICES = 8
 # A device's part of a minibatch must outweigh the cost of averaging gradients.
-MIN_ROWS_ON_CPU, MIN_ROWS_ON_ACCELERATOR = 512, 8192
+MIN_ROWS_ON_ACCELERATOR = 8192
 CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # By default XLA aborts the process if one device waits 40 s for another, as after Ctrl-Z.
@@ -58,8 +58,9 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def jit(function: Callable[..., Any]) -> Any:
-    return jax.jit(function, compiler_options=CPU_OPTIONS if on_cpu() else None)
+def jit(function: Callable[..., Any], donated: tuple[int, ...] = ()) -> Any:
+    options = CPU_OPTIONS if on_cpu() else None
+    return jax.jit(function, donate_argnums=donated, compiler_options=options)
 
 
 def average(tree: Any) -> Any:
@@ -86,8 +87,11 @@ class Grid:
         self.size, self.mesh = size, Mesh(np.array(jax.devices()[:size]), (ENVS,))
 
     @classmethod
-    def choose(cls, envs: int, batch_size: int, before: int | None) -> "Grid":
-        """Keeps the size from `before` where it can, since a run's exact result depends on it."""
+    def choose(cls, envs: int, batch_size: int, busy: int, before: int | None) -> "Grid":
+        """`busy` is how many cores a gradient step can keep busy on a CPU.
+
+        Keeps the size from `before` where it can, since a run's exact result depends on it.
+        """
         if before and before <= jax.device_count():
             return cls(before)
         if before:
@@ -96,14 +100,13 @@ class Grid:
                 "It goes on soundly, but not bit for bit as it would have.",
                 stacklevel=1,
             )
-        if on_cpu():
-            useful = max(batch_size // MIN_ROWS_ON_CPU, 2)  # a core each for actor and critic
-        else:
-            useful = max(batch_size // MIN_ROWS_ON_ACCELERATOR, 1)
+        useful = busy if on_cpu() else max(batch_size // MIN_ROWS_ON_ACCELERATOR, 1)
         sizes = range(1, min(useful, jax.device_count()) + 1)
         return cls(max(size for size in sizes if envs % size == batch_size % size == 0))
 
-    def spread(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+    def spread(
+        self, function: Callable[..., Any], inputs: Any, outputs: Any, donated: tuple[int, ...] = ()
+    ) -> Any:
         """Compiles `function` to run on each device's block of its arguments.
 
         Wait for each result before the next call: on a CPU, queued calls deadlock.
@@ -111,7 +114,8 @@ class Grid:
         return jit(
             jax.shard_map(
                 function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
-            )
+            ),
+            donated,
         )
 
     def put(self, tree: Any, layout: PartitionSpec) -> Any:

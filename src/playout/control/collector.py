@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from playout.control.agent import Agent
+from playout.control.agent import Agent, State
 from playout.control.tally import Measures, count_episodes
 from playout.control.trajectory import Player, Trajectory
 from playout.runs.job import Stop
@@ -18,6 +18,7 @@ class Collector(Player, Protocol):
     """A Player of an Agent's weights that also trains it. States have a leading axis of seeds."""
 
     carry: Any  # the environments' state, where it can be saved
+    replay: Any  # is changed in place by `train`, even by one that fails
 
     def train(
         self, state: Any, first: int, progress: np.ndarray, stop: Stop
@@ -28,9 +29,18 @@ class Collector(Player, Protocol):
         """Readies `train`, so that no round's time includes compiling."""
 
 
-def learn(agent: Agent, state: Any, trajectory: Trajectory, key: Array, progress: Array) -> Any:
-    state, measures = agent.learn(state, trajectory, key, progress)
+def learn(agent: Agent, state: State, trajectory: Trajectory, key: Array, progress: Array) -> Any:
+    lesson = agent.model.torso.senses.with_stacks(trajectory)
+    if agent.settings.clip_rewards:
+        lesson = lesson._replace(reward=lesson.reward.clip(-1, 1))
+    state, measures = agent.learn(state, lesson, key, progress)
     return state, {**count_episodes(trajectory), **measures}
+
+
+def step_cost(agent: Agent, overhead: float) -> float:
+    """Of playing a step, as a share of training on one. `overhead` is in multiplications."""
+    playing = overhead + agent.products
+    return playing / (playing + 6 * agent.reuse * agent.products)
 
 
 def round_keys(seeds: tuple[int, ...], first: int, rounds: int) -> np.ndarray:

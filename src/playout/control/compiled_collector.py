@@ -11,10 +11,11 @@ from jax import Array
 
 from playout.control import backend
 from playout.control.agent import Agent
-from playout.control.backend import ENVS, PER_ENV, SHARED, Grid, over_seeds
-from playout.control.collector import as_key, held, learn, round_keys
+from playout.control.backend import ENVS, PER_ENV, PER_STEP, SHARED, Grid, over_seeds
+from playout.control.collector import as_key, held, learn, round_keys, step_cost
+from playout.control.replay import SPARE_ROUNDS
 from playout.control.tally import Flaws, Measures
-from playout.control.trajectory import GREEDY, Endings, Trajectory
+from playout.control.trajectory import GREEDY, Endings, Memory, Trajectory, blank_for, cleared
 from playout.envs.compiled import CompiledEnv
 from playout.envs.contract import Step
 from playout.runs.job import Stop, Stopped
@@ -22,6 +23,7 @@ from playout.runs.job import Stop, Stopped
 MAX_ROUNDS = 64  # in one call
 PLAY_STEPS = 100
 BULK_RESET_BYTES = 2**26
+STEP_OVERHEAD = 25_000  # a typical step takes as long as this many multiplications
 
 
 class Carry(NamedTuple):
@@ -32,10 +34,11 @@ class Carry(NamedTuple):
     mask: Array
     length: Any  # negative until the copy's first reset
     total: Any
+    memory: Memory
 
 
 class CompiledCollector:
-    step_cost = 0.1
+    replay: Any = None
 
     def __init__(
         self,
@@ -45,17 +48,14 @@ class CompiledCollector:
         num_envs: int,
         grid: Grid,
     ) -> None:
-        self.env, self.agent, self.seeds, self.num_envs, self.grid = (
-            env,
-            agent,
-            seeds,
-            num_envs,
-            grid,
-        )
+        self.env, self.agent, self.grid = env, agent, grid
+        self.seeds, self.num_envs = seeds, num_envs
         self.flaws = Flaws(env.spaces, env.source_line)
-        self._train = grid.spread(
-            self._rounds, (SHARED, PER_ENV, SHARED, SHARED, SHARED), (SHARED, PER_ENV, PER_ENV)
-        )
+        self.step_cost = step_cost(agent, STEP_OVERHEAD)
+        self.most_rounds = SPARE_ROUNDS if agent.replay else MAX_ROUNDS
+        held = (PER_STEP, SHARED, PER_ENV)  # replay, state and carry
+        inputs, outputs = (*held, SHARED, SHARED, SHARED), (*held, PER_ENV)
+        self._train = grid.spread(self._rounds, inputs, outputs, donated=(0,))
         self._play = backend.jit(over_seeds(self._episodes))
         self.restart()
 
@@ -66,7 +66,9 @@ class CompiledCollector:
             lambda like: np.zeros(shape + like.shape, like.dtype),
             (first.state, first.observation, first.mask),
         )
-        self.carry = Carry(state, observation, mask, np.full(shape, -1, "i"), np.zeros(shape, "f"))
+        counts = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
+        memory = blank_for(shape, self.agent.model.torso.blank)
+        self.carry = Carry(state, observation, mask, *counts, memory)
         self.rng = np.random.default_rng([*self.seeds, *entropy])
 
     def play(self, policy: Any, sample: bool, stop: Stop) -> Endings:
@@ -82,12 +84,13 @@ class CompiledCollector:
     def train(
         self, state: Any, first: int, progress: np.ndarray, stop: Stop
     ) -> tuple[Any, Measures]:
-        rounds = min(len(progress), MAX_ROUNDS)
-        state, carry, measures = self._train(
+        rounds = min(len(progress), self.most_rounds)
+        self.replay, state, carry, measures = self._train(
+            self.replay,
             state,
             self.grid.put(self.carry, PER_ENV),
-            round_keys(self.seeds, first, MAX_ROUNDS),
-            np.resize(progress, MAX_ROUNDS),
+            round_keys(self.seeds, first, self.most_rounds),
+            np.resize(progress, self.most_rounds),
             np.int32(rounds),
         )
         measures = {name: np.asarray(value)[:, :, :rounds] for name, value in measures.items()}
@@ -98,7 +101,10 @@ class CompiledCollector:
     def compile(self, state: Any) -> None:
         self.train(state, 0, np.zeros(0, np.float32), lambda: False)
 
-    def _rounds(self, state: Any, carry: Carry, keys: Array, progress: Array, rounds: Array) -> Any:
+    def _rounds(
+        self, replay: Any, state: Any, carry: Carry, keys: Array, progress: Array, rounds: Array
+    ) -> Any:
+        state = state._replace(replay=replay)
         one_round = jax.jit(over_seeds(self._round))  # so that asking its shapes costs no trace
 
         def arguments(i: Any, state: Any, carry: Carry) -> tuple[Any, ...]:
@@ -114,9 +120,10 @@ class CompiledCollector:
 
         shapes = jax.eval_shape(one_round, *arguments(0, state, carry))[2]
         log = jax.tree.map(
-            lambda x: jnp.zeros((len(keys), 1, MAX_ROUNDS, *x.shape[1:]), x.dtype), shapes
+            lambda x: jnp.zeros((len(keys), 1, len(progress), *x.shape[1:]), x.dtype), shapes
         )
-        return jax.lax.fori_loop(0, rounds, body, (state, carry, log))
+        state, carry, log = jax.lax.fori_loop(0, rounds, body, (state, carry, log))
+        return state.replay, state._replace(replay=None), carry, log
 
     def _round(self, state: Any, carry: Carry, key: Array, progress: Array) -> Any:
         settings = self.agent.settings
@@ -150,24 +157,24 @@ class CompiledCollector:
         resets = jax.vmap(reset)(keys[0]) if in_bulk else keys[0]
 
         def restarted(carry: Carry, where: Array, drawn: Any) -> Carry:
-            return jax.tree.map(
-                functools.partial(_select, where), drawn if in_bulk else reset(drawn), carry
-            )
+            fresh, going = drawn if in_bulk else reset(drawn), carry._replace(memory={})
+            chosen = jax.tree.map(functools.partial(_select, where), fresh, going)
+            return chosen._replace(memory=cleared(carry.memory, where))
 
         def step(carry: Carry, inputs: Any) -> tuple[Carry, Trajectory]:
             noise, key, drawn = inputs
-            action = self.agent.act(weights, carry.observation, carry.mask, noise)
+            seen = carry.memory, carry.observation, carry.mask
+            action, memory = self.agent.model.act(weights, *seen, noise)
             after: Step = jax.vmap(env.step)(key, carry.state, action)
             length, total = carry.length + 1, carry.total + after.reward
             truncated = after.truncated | (length >= (env.max_steps or math.inf))
             ended = after.terminated | truncated
             entry = Trajectory(
-                carry.observation, carry.mask, action, after.reward, after.terminated, truncated,
-                after.observation, ended, length, total,
+                carry.observation, carry.mask, carry.memory, length == 1, action, after.reward,
+                after.terminated, truncated, after.observation, after.mask, ended, length, total,
             )  # fmt: skip
-            return restarted(
-                Carry(after.state, after.observation, after.mask, length, total), ended, drawn
-            ), entry
+            moved = Carry(after.state, after.observation, after.mask, length, total, memory)
+            return restarted(moved, ended, drawn), entry
 
         carry = restarted(carry, carry.length < 0, jax.tree.map(lambda x: x[0], resets))
         return jax.lax.scan(
@@ -176,7 +183,7 @@ class CompiledCollector:
 
     def _fresh(self, key: Array) -> Carry:
         first = self.env.reset(key)
-        return Carry(first.state, first.observation, first.mask, jnp.int32(0), jnp.float32(0))
+        return Carry(first.state, first.observation, first.mask, jnp.int32(0), jnp.float32(0), {})
 
 
 def _select(where: Array, chosen: Array, other: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,10 @@ class Choices(NamedTuple):
         log_probs = jax.nn.log_softmax(self.logits)
         return -(jnp.exp(log_probs) * log_probs).sum(axis=(-2, -1))
 
+    def kl(self, other: "Choices") -> Array:
+        ours, theirs = jax.nn.log_softmax(self.logits), jax.nn.log_softmax(other.logits)
+        return (jnp.exp(ours) * (ours - theirs)).sum(axis=(-2, -1))
+
     def probabilities(self, counts: Sequence[int]) -> Array:
         """Flat, like a mask."""
         return jax.nn.softmax(self.logits)[..., *np.nonzero(_real(counts))]
@@ -66,7 +70,7 @@ class Gaussian(NamedTuple):
     """Independent controls. They are clipped to their bounds only on the way to the environment."""
 
     mean: Array  # [..., controls]
-    log_std: Array  # [controls]
+    log_std: Array  # the same, or [controls]
 
     @property
     def size(self) -> int:
@@ -87,11 +91,66 @@ class Gaussian(NamedTuple):
         each = self.log_std + math.log(2 * math.pi * math.e) / 2
         return jnp.broadcast_to(each.sum(axis=-1), self.mean.shape[:-1])
 
+    def kl(self, other: "Gaussian") -> Array:
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return ((jnp.expm1(2 * log_ratio) + distance**2) / 2 - log_ratio).sum(axis=-1)
+
+
+class Squashed(NamedTuple):
+    """tanh of a Gaussian, which keeps each control within its bounds."""
+
+    inner: Gaussian
+
+    def sample(self, noise: Array) -> Array:
+        return self.sample_and_log_prob(noise)[0]
+
+    def sample_and_log_prob(self, noise: Array) -> tuple[Array, Array]:
+        unsquashed = self.inner.sample(noise.clip(EDGE, 1 - EDGE))
+        return jnp.tanh(unsquashed), self.log_prob(unsquashed)
+
+    def log_prob(self, unsquashed: Array) -> Array:
+        """Of tanh(`unsquashed`), which float32 could not tell from a bound."""
+        log_slope = 2 * (math.log(2) - unsquashed - jax.nn.softplus(-2 * unsquashed))
+        return self.inner.log_prob(unsquashed) - log_slope.sum(axis=-1)
+
+
+class EpsilonGreedy(NamedTuple):
+    """The best legal combination of choices or, with chance epsilon, any legal one."""
+
+    values: Array  # [rows, combinations]
+    legal: Array | None
+    epsilon: Array
+    counts: Sequence[int]
+
+    def sample(self, noise: Array) -> Array:
+        explores, pick = abs(2 * noise[:, 0] - 1) > 1 - self.epsilon, noise[:, 1].clip(0, 1 - EDGE)
+        if self.legal is None:
+            any_legal = (pick * self.values.shape[1]).astype(jnp.int32)
+        else:
+            so_far = jnp.cumsum(self.legal, axis=1)
+            any_legal = jnp.argmax(so_far > pick[:, None] * so_far[:, -1:], axis=1)
+        index = jnp.where(explores, any_legal, self._best())
+        choices = jnp.unravel_index(index, self.counts) if len(self.counts) > 1 else [index]
+        return jnp.stack(choices, axis=1).astype(jnp.float32)
+
+    def probabilities(self, counts: Sequence[int]) -> Array:
+        """Of each choice's options: flat, like a mask."""
+        legal = jnp.ones_like(self.values) if self.legal is None else self.legal
+        best = jax.nn.one_hot(self._best(), self.values.shape[1])
+        joint = self.epsilon * legal / legal.sum(axis=1, keepdims=True) + (1 - self.epsilon) * best
+        table, axes = joint.reshape(-1, *counts), range(1, len(counts) + 1)
+        return jnp.hstack([table.sum(axis=[a for a in axes if a != kept]) for kept in axes])
+
+    def _best(self) -> Array:
+        values = self.values if self.legal is None else jnp.where(self.legal, self.values, -jnp.inf)
+        return jnp.argmax(values, axis=1)
+
 
 class Joint(NamedTuple):
     """A whole raw action: its choices, then its controls, whichever of the two it has."""
 
-    parts: Sequence[Choices | Gaussian]
+    parts: Sequence[Any]  # Choices, a Gaussian, or both
 
     def sample(self, noise: Array) -> Array:
         shares = _split(noise.clip(EDGE, 1 - EDGE), [part.noise_size for part in self.parts])
@@ -105,6 +164,13 @@ class Joint(NamedTuple):
     def entropy(self) -> Array:
         first, *rest = (part.entropy() for part in self.parts)
         return sum(rest, first)
+
+    def kl(self, other: "Joint") -> Array:
+        first, *rest = (p.kl(q) for p, q in zip(self.parts, other.parts, strict=True))
+        return sum(rest, first)
+
+    def probabilities(self, counts: Sequence[int]) -> Array:
+        return self.parts[0].probabilities(counts)
 
 
 def _split(array: Array, sizes: Sequence[int]) -> list[Array]:

@@ -43,6 +43,7 @@ def play_episodes(
     entropy: tuple[int, ...],
     stop: Stop = lambda: False,
     sample: bool = False,
+    counted: Callable[[int, int, int], None] = lambda seed, env, length: None,
 ) -> Episodes:
     """Each copy owes a fixed number. Taking the first to finish would favour short episodes."""
     seeds, copies = len(player.seeds), player.num_envs
@@ -58,6 +59,7 @@ def play_episodes(
             for seed, time, env in np.argwhere(ended | (length == limit)):
                 if owed[seed, env] and not stuck[seed, env]:
                     returns[seed].append(float(total[seed, time, env]))
+                    counted(seed, env, int(length[seed, time, env]))
                     owed[seed, env] -= 1
                     stuck[seed, env] = not ended[seed, time, env]
         unfinished += int(stuck.sum())

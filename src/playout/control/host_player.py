@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from playout.control.tally import Flaws, moment
-from playout.control.trajectory import GREEDY, Endings, Trajectory
+from playout.control.trajectory import GREEDY, Endings, Memory, Trajectory, blank_for, cleared
 from playout.envs.host import EnvFault, HostEnvs, parts_in
 from playout.errors import PlayoutError
 from playout.runs.job import Stop, Stopped
 
 PLAY_STEPS = 25
 
-Act = Callable[[np.ndarray, np.ndarray], np.ndarray]  # (records, noise) -> raw actions
+# (records, memory, noise) -> (raw actions, memory)
+Act = Callable[[np.ndarray, Memory, np.ndarray], tuple[np.ndarray, Memory]]
 
 
 class HostPlayer:
@@ -21,7 +22,10 @@ class HostPlayer:
 
     step_cost = 0.8
 
-    def __init__(self, envs: HostEnvs, seeds: tuple[int, ...], noise_size: int) -> None:
+    def __init__(
+        self, envs: HostEnvs, seeds: tuple[int, ...], noise_size: int, blank: Memory
+    ) -> None:
+        self.blank = blank
         self.envs, self.seeds, self.num_envs = envs, seeds, envs.count // len(seeds)
         self.noise_size, self.flaws = noise_size, Flaws(envs.spaces, envs.source_line)
 
@@ -29,37 +33,50 @@ class HostPlayer:
         self.rng = np.random.default_rng([*self.seeds, *entropy])
         self.length = np.zeros(self.envs.count, np.int32)
         self.total = np.zeros(self.envs.count)
+        self.memory = blank_for((self.envs.count,), self.blank)
         try:
             self.latest = self.envs.reset(int(self.rng.integers(2**30)))
         except EnvFault as fault:
             raise PlayoutError(f"At reset, {fault}") from fault.__cause__
 
     def play(self, policy: Any, sample: bool, stop: Stop) -> Endings:
-        path, _ = self.collect(policy, PLAY_STEPS, self.noise if sample else self.greedy, stop)
+        path, _ = self.collect(policy, PLAY_STEPS, self.draws(sample), stop)
+        return self.endings(path)
+
+    def draws(self, sample: bool) -> Callable[[int], np.ndarray]:
+        return self.noise if sample else self.greedy
+
+    def endings(self, path: Trajectory) -> Endings:
         return Endings(*map(self.by_seed, (path.ended, path.length, path.total)))
 
     def collect(
         self, act: Act, steps: int, draw: Callable[[int], np.ndarray], stop: Stop
     ) -> tuple[Trajectory, np.ndarray]:
         """Steps until every copy has `steps` transitions. Also flags the steps that were none."""
-        records, actions = [self.latest], []
+        records, actions, memories = [self.latest], [], []
         missing, continuous = steps, self.envs.spaces.actions.controls > 0
         try:
             while missing > 0:
                 for noise in draw(missing):
                     if stop():
                         raise Stopped
-                    action = act(self.latest, noise)
+                    action, memory = act(self.latest, self.memory, noise)
                     if continuous and np.isnan(action).any():
                         raise EnvFault("the policy's action is NaN. Lower the learning rate.")
                     self.latest = self.envs.step(action)
                     records.append(self.latest)
                     actions.append(action)
+                    memories.append(self.memory)
+                    if memory:
+                        flags = (self.latest[f] for f in ("terminated", "truncated", "skipped"))
+                        self.memory = cleared(memory, np.logical_or.reduce(list(flags)))
                 joined = _joined(records)
                 missing = steps - (~joined["skipped"][1:]).sum(axis=0).min()
         except EnvFault as fault:
             raise self._explained(fault, records, actions) from fault.__cause__
-        return self._checked(joined, np.array(actions)), joined["skipped"][1:]
+        memory = {name: np.array([one[name] for one in memories]) for name in self.blank}
+        path = self._checked(joined, np.array(actions))._replace(memory=memory)
+        return path, joined["skipped"][1:]
 
     def noise(self, steps: int) -> np.ndarray:
         return self.rng.random((steps, self.envs.count, self.noise_size), np.float32)
@@ -78,7 +95,7 @@ class HostPlayer:
         length = _running_sum(real, path.ended, self.length)
         total = _running_sum(np.where(real, records["reward"][1:], 0), path.ended, self.total)
         self.length, self.total = (np.where(path.ended[-1], 0, x[-1]) for x in (length, total))
-        path = path._replace(length=length.astype(np.int32), total=total)
+        path = path._replace(first=length == 1, length=length.astype(np.int32), total=total)
         self.flaws.refuse(self.flaws.first(path, real))
         return path
 
@@ -94,19 +111,20 @@ class HostPlayer:
 
 
 def trajectory_of(records: np.ndarray, actions: np.ndarray) -> Trajectory:
-    """From [time + 1, envs] records, with lengths and totals left blank."""
+    """From [time + 1, envs] records, with what depends on earlier ones left blank."""
     before, after = records[:-1], records[1:]
     ended = (after["terminated"] | after["truncated"]) & ~after["skipped"]
     return Trajectory(
-        parts_in(before["observation"]), before["mask"], actions,
+        parts_in(before["observation"]), before["mask"], {}, np.zeros_like(ended), actions,
         after["reward"].astype(np.float32), after["terminated"], after["truncated"],
-        parts_in(after["successor"]), ended, np.zeros(ended.shape, np.int32), np.zeros(ended.shape),
+        parts_in(after["successor"]), after["successor_mask"],
+        ended, np.zeros(ended.shape, np.int32), np.zeros(ended.shape),
     )  # fmt: skip
 
 
 def _joined(records: list[np.ndarray]) -> np.ndarray:
     """np.stack would compare the record types field by field, for every row."""
-    joined = np.frombuffer(b"".join(row.tobytes() for row in records), records[0].dtype)
+    joined = np.frombuffer(b"".join(row.view(np.uint8) for row in records), records[0].dtype)
     return joined.reshape(len(records), -1)
 
 

@@ -23,9 +23,10 @@ class Moments(NamedTuple):
         return cls(np.float32(0), np.zeros(shape, np.float32), np.ones(shape, np.float32))
 
     @classmethod
-    def of(cls, batch: Array) -> "Moments":
-        """Over the first axis, and over the devices that share it."""
-        own = jnp.stack([batch.mean(axis=0), batch.var(axis=0)])
+    def of(cls, *batches: Array) -> "Moments":
+        """Over the first axis, and over the devices that share it. Batches lie side by side."""
+        each = [jnp.stack([batch.mean(axis=0), batch.var(axis=0)]) for batch in batches]
+        own = jnp.concatenate(each, axis=1) if len(each) > 1 else each[0]
         means, variances = jax.lax.all_gather(own, ENVS, axis=1)  # each [devices, ...]
         return cls(np.float32(1), means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0))
 

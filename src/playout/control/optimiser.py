@@ -1,4 +1,4 @@
-"""Minibatch descent with Adam, for one network or several independent ones."""
+"""Gradient steps, and minibatch descent for one network or several independent ones."""
 
 import functools
 import math
@@ -20,55 +20,63 @@ Loss = Callable[[Any, Any], tuple[Array, dict[str, Array]]]  # (network, batch) 
 class Optimiser:
     """Each network is one flat vector, so an update is a few large operations, not dozens."""
 
-    def __init__(self, batch_size: int, epochs: int, max_grad_norm: float) -> None:
-        self.batch_size, self.epochs = batch_size, epochs
-        clip = optax.clip_by_global_norm(max_grad_norm)
-        self.direction = optax.chain(clip, optax.scale_by_adam(eps=1e-5))
+    def __init__(self, max_grad_norm: float, scaling: optax.GradientTransformation) -> None:
+        self.direction = optax.chain(optax.clip_by_global_norm(max_grad_norm), scaling)
 
-    def init(self, networks: Sequence[Any]) -> list[Any]:
-        sizes = [sum(leaf.size for leaf in jax.tree.leaves(network)) for network in networks]
-        flats = [jax.ShapeDtypeStruct((size,), np.float32) for size in sizes]
-        shapes = jax.eval_shape(lambda flats: list(map(self.direction.init, flats)), flats)
+    def init(self, network: Any) -> Any:
+        flat = jax.ShapeDtypeStruct((sum(x.size for x in jax.tree.leaves(network)),), np.float32)
+        shapes = jax.eval_shape(self.direction.init, flat)
         return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+
+    def step(
+        self, flat: Array, state: Any, gradient: Any, rate: Array, shared: bool = True
+    ) -> tuple[Array, Any]:
+        """`gradient` is a tree. If the minibatch is `shared`, devices average theirs."""
+        gradient = ravel_pytree(gradient)[0]
+        direction, state = self.direction.update(average(gradient) if shared else gradient, state)
+        return flat - rate * direction, state
+
+
+class Epochs(Optimiser):
+    """Passes over a round's rows in minibatches, which keep each `sequence` of rows together."""
+
+    def __init__(self, batch_size: int, epochs: int, max_grad_norm: float, sequence: int = 1):
+        super().__init__(max_grad_norm, optax.scale_by_adam(eps=1e-5))
+        self.batch_size, self.epochs, self.sequence = batch_size, epochs, sequence
 
     def descend(
         self,
-        losses: Sequence[Loss],
+        loss: Loss,
         networks: Sequence[Any],
         states: Sequence[Any],
         data: Any,
         key: Array,
-        rate: Array,
+        rates: Sequence[Array],
     ) -> tuple[list[Any], list[Any], dict[str, Array]]:
-        """Fits each network to its loss over all devices' `data`, a tree of arrays [rows, ...].
+        """Fits each network to the loss over all devices' `data`, a tree of arrays [rows, ...].
 
         Devices usually share every minibatch and average their gradients. On a CPU each such
         exchange costs about as much as a small step, so given a core per network, each takes one.
         """
-        table, unpack = _packed(data)
-        apart = on_cpu() and jax.lax.axis_size(ENVS) == len(losses) > 1
+        tables, unpack = _packed(data, self.sequence)
+        apart = on_cpu() and jax.lax.axis_size(ENVS) == len(networks) > 1
         if apart:
-            table = jax.lax.all_gather(table, ENVS, tiled=True)
-        size = self.batch_size // (1 if apart else jax.lax.axis_size(ENVS))
-        batches = minibatches(key, len(table), size, self.epochs)
+            tables = jax.lax.all_gather(tables, ENVS, tiled=True)
+        size = self.batch_size // self.sequence // (1 if apart else jax.lax.axis_size(ENVS))
+        batches = minibatches(key, len(tables[0]), max(size, 1), self.epochs)
 
-        def fit(loss: Loss, network: Any, state: Any) -> tuple[Any, Any, dict[str, Array]]:
+        def fit(network: Any, state: Any, rate: Array) -> tuple[Any, Any, dict[str, Array]]:
             flat, unflatten = ravel_pytree(network)
 
             def step(carry: tuple[Array, Any], rows: Array) -> tuple[Any, dict[str, Array]]:
-                flat, state = carry
-                batch = unpack(table.at[rows].get(mode="promise_in_bounds"))
-                gradient, measures = jax.grad(loss, has_aux=True)(unflatten(flat), batch)
-                gradient = ravel_pytree(gradient)[0]
-                direction, state = self.direction.update(
-                    gradient if apart else average(gradient), state
-                )
-                return (flat - rate * direction, state), measures
+                batch = unpack([table.at[rows].get(mode="promise_in_bounds") for table in tables])
+                gradient, measures = jax.grad(loss, has_aux=True)(unflatten(carry[0]), batch)
+                return self.step(*carry, gradient, rate, shared=not apart), measures
 
             (flat, state), measures = jax.lax.scan(step, (flat, state), batches)
             return unflatten(flat), state, jax.tree.map(jnp.mean, measures)
 
-        tasks = [functools.partial(fit, *one) for one in zip(losses, networks, states, strict=True)]
+        tasks = [functools.partial(fit, *one) for one in zip(networks, states, rates, strict=True)]
         fitted, moved, measures = zip(
             *(_one_each(tasks) if apart else [t() for t in tasks]), strict=True
         )
@@ -87,21 +95,24 @@ def _one_each(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     return unflatten(jax.lax.psum(flat, ENVS))
 
 
-def _packed(data: Any) -> tuple[Array, Callable[[Array], Any]]:
-    """One float32 table [rows, columns], so that a minibatch is one gather, and its inverse."""
+def _packed(data: Any, sequence: int) -> tuple[list[Array], Callable[[list[Array]], Any]]:
+    """Tables [sequences, ...] and their inverse. Floats and flags share one, to be one gather."""
     leaves, structure = jax.tree.flatten(data)
-    widths = [math.prod(x.shape[1:]) for x in leaves]
-    columns = [
-        x.reshape(len(x), n).astype(jnp.float32) for x, n in zip(leaves, widths, strict=True)
-    ]
+    count = len(leaves[0]) // sequence
+    flat = [x.reshape(count, x.size // count) for x in leaves]
+    joined = [i for i, x in enumerate(leaves) if x.dtype in (np.float32, bool)]
+    others = [i for i in range(len(leaves)) if i not in joined]
+    edges = np.cumsum([flat[i].shape[1] for i in joined])[:-1]
 
-    def unpack(table: Array) -> Any:
-        parts = zip(jnp.split(table, np.cumsum(widths)[:-1], axis=1), leaves, strict=True)
-        return jax.tree.unflatten(
-            structure, (p.reshape(len(p), *x.shape[1:]).astype(x.dtype) for p, x in parts)
+    def unpack(tables: list[Array]) -> Any:
+        columns = [*jnp.split(tables[0], edges, axis=1), *tables[1:]]
+        found, rows = dict(zip(joined + others, columns, strict=True)), len(tables[0]) * sequence
+        return structure.unflatten(
+            found[i].reshape(rows, *x.shape[1:]).astype(x.dtype) for i, x in enumerate(leaves)
         )
 
-    return jnp.concatenate(columns, axis=1), unpack
+    table = jnp.concatenate([flat[i].astype(jnp.float32) for i in joined], axis=1)
+    return [table, *(flat[i] for i in others)], unpack
 
 
 def minibatches(key: Array, rows: int, batch_size: int, epochs: int) -> Array:

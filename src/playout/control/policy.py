@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from playout.control.trajectory import Memory
+from playout.envs.host import parts_in
 from playout.envs.parts import Named
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
@@ -22,9 +24,10 @@ class Policy(ABC):
         self.spaces, self.settings, self.longest_episode = spaces, settings, longest_episode
         self.observation_space, self.action_space = spaces.observation_space, spaces.action_space
         self._rng = np.random.default_rng()
+        self.blank: Memory = {}  # what it remembers for one copy, before an episode
 
     def reset(self, seed: int | None = None) -> None:
-        """Call at the start of each episode. A `seed` makes the sampled actions repeatable."""
+        """Call at the start of each episode, to clear its memory. A `seed` repeats its draws."""
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -46,9 +49,23 @@ class Policy(ABC):
         flat = self.chances(self._parts(observation), self._mask(mask))[0].astype(float)
         return np.concatenate([p / p.sum() for p in self.spaces.actions.split_mask(flat)])
 
-    def value(self, observation: Any) -> float:
+    def value(self, observation: Any, mask: Any = None) -> float:
         """The expected discounted return, in the environment's reward units."""
-        return float(self.values(self._parts(observation))[0])
+        return float(
+            self.values(self._parts(observation), None if mask is None else self._mask(mask))[0]
+        )
+
+    def respond(
+        self, records: np.ndarray, memory: Memory, noise: np.ndarray
+    ) -> tuple[np.ndarray, Memory]:
+        """Acts for a batch of host environments, whose memory the caller keeps."""
+        mask = records["mask"] if records["mask"].size else None
+        return self.step(parts_in(records["observation"]), mask, memory, noise)
+
+    def step(
+        self, parts: Parts, mask: Any, memory: Memory, noise: Any
+    ) -> tuple[np.ndarray, Memory]:
+        return self.raw_actions(parts, mask, noise), memory
 
     @abstractmethod
     def raw_actions(self, parts: Parts, mask: Any, noise: np.ndarray | None) -> np.ndarray:
@@ -59,7 +76,7 @@ class Policy(ABC):
         """[rows, options]"""
 
     @abstractmethod
-    def values(self, parts: Parts) -> np.ndarray:
+    def values(self, parts: Parts, mask: Any = None) -> np.ndarray:
         """[rows]"""
 
     def _parts(self, observation: Any) -> Parts:

@@ -64,7 +64,9 @@ class Flaws:
 
     def _bad_parts(self, observation: tuple[Any, ...]) -> list[Any]:
         parts = zip(self.spaces.observations, observation, strict=True)
-        return [part.invalid(x).reshape(*x.shape[:2], -1).any(axis=-1) for part, x in parts]
+        # Bytes cannot be flawed, so one entry of an image stands for all.
+        flat = [(p, x[:, :, *[0] * len(p.shape)] if p.dtype is np.uint8 else x) for p, x in parts]
+        return [part.invalid(x).reshape(*x.shape[:2], -1).any(axis=-1) for part, x in flat]
 
 
 def moment(episode_step: int) -> str:

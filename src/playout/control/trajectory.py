@@ -3,11 +3,15 @@
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from playout.runs.job import Stop
 
 TRAINING, CHECKING, JUDGING = range(1, 4)  # the first entropy of unrelated streams of episodes
 GREEDY = 0.5  # actions are drawn with uniform noise, and this value gives the best one
+
+# What a policy carries from step to step, by name. All is zero at the start of an episode.
+Memory = dict[str, Any]
 
 
 class Trajectory(NamedTuple):
@@ -15,15 +19,33 @@ class Trajectory(NamedTuple):
 
     observation: tuple[Any, ...]  # one array per part of the space
     mask: Any  # bool [..., options] of `observation`; no options if there are no masks
+    memory: Memory  # the policy's, before it saw `observation`
+    first: Any  # this entry does not follow on from the copy's last one
     action: Any  # raw, float32 [..., size]
     reward: Any
     terminated: Any
     truncated: Any  # the next entry does not follow on from this one, though the task went on
     successor: tuple[Any, ...]  # the true next observation, never that of a reset
+    successor_mask: Any
     # For the log and for evaluation, not for learning:
     ended: Any  # an episode ended here
     length: Any  # its steps so far, this one included
     total: Any  # its rewards so far
+
+
+def cleared(memory: Memory, where: Any) -> Memory:
+    """Blanks the rows `where` an episode starts."""
+
+    def blanked(x: Any) -> Any:
+        xp = array_namespace(x)
+        return xp.where(where.reshape(-1, *[1] * (x.ndim - 1)), xp.zeros_like(x), x)
+
+    return {name: blanked(x) for name, x in memory.items()}
+
+
+def blank_for(shape: tuple[int, ...], blank: Memory) -> Memory:
+    """From one copy's blank memory, that of `shape` copies."""
+    return {name: np.zeros(shape + x.shape, x.dtype) for name, x in blank.items()}
 
 
 class Endings(NamedTuple):

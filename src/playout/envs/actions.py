@@ -1,13 +1,12 @@
 """From an agent's raw actions to the environment's, and from its masks to flat ones."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
-from gymnasium import spaces
 
-from playout.envs.parts import Part, Path, checked_parts
+from playout.envs.parts import Part, checked_parts, nest
 from playout.errors import PlayoutError
 
 UNBOUNDED = 1e15  # a bound beyond this, such as finfo.max, only stands in for infinity
@@ -25,25 +24,41 @@ class Actions:
         self.controls = sum(part.size for part in self.parts if not part.discrete)
         self.size = len(self.counts) + self.controls
         ends = np.cumsum([part.size for part in self.parts]).tolist()
-        self._decoders = {
-            part.path: _decoder(part, slice(end - part.size, end))
-            for part, end in zip(self.parts, ends, strict=True)
-        }
+        columns = [slice(end - part.size, end) for part, end in zip(self.parts, ends, strict=True)]
+        self._decoders = list(map(_decoder, self.parts, columns))
+
+    @property
+    def bounded(self) -> bool:
+        return all(part.discrete or _span(part)[0].all() for part in self.parts)
 
     def decode(self, raw: Any) -> Any:
         """For a NumPy or JAX array with any leading axes, which every part of the result keeps."""
-        return _nest(self.space, lambda path: self._decoders[path](raw))
+        return nest(self.space, self.parts, self.decode_parts(raw))
+
+    def decode_parts(self, raw: Any) -> list[Any]:
+        return [decode(raw) for decode in self._decoders]
 
     def decode_each(self, raw: np.ndarray) -> list[Any]:
         """[N, size] -> N actions, each ready for one environment's `step`."""
-        columns = {path: decode(raw) for path, decode in self._decoders.items()}
-        rows = {
-            part.path: column.tolist() if part.discrete and not part.shape else list(column)
-            for part, column in zip(self.parts, columns.values(), strict=True)
-        }
-        if () in rows:
-            return rows[()]
-        return [_nest(self.space, lambda path, i=i: rows[path][i]) for i in range(len(raw))]
+        columns = [
+            column.tolist() if part.discrete and not part.shape else list(column)
+            for part, column in zip(self.parts, self.decode_parts(raw), strict=True)
+        ]
+        if not self.parts[0].path:
+            return columns[0]
+        return [nest(self.space, self.parts, row) for row in zip(*columns, strict=True)]
+
+    def encode(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        """Raw actions [N, size], from each part's own values [N, *shape]."""
+        raw = []
+        for part, values in zip(self.parts, columns, strict=True):
+            if part.discrete:
+                raw.append(values - part.start)
+            else:
+                bounded, centre, reach = _span(part)
+                x = (values.clip(part.space.low, part.space.high) - centre) / (reach + (reach == 0))
+                raw.append(np.where(bounded, x, np.arcsinh(x)))
+        return np.hstack([x.reshape(len(x), -1) for x in raw]).astype(np.float32)
 
     def flat_mask(self, mask: Any, xp: Any = np) -> Any:
         """One flag per option of each choice, from that or from one mask per choice."""
@@ -79,10 +94,7 @@ def _decoder(part: Part, columns: slice) -> Callable[[Any], Any]:
         return lambda raw: typed(own(raw).astype(np.int32) + part.start)
 
     low, high = part.space.low, part.space.high
-    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
-    below, above = (np.where(bounded, b.astype(float), u) for b, u in ((low, -1), (high, 1)))
-    # With one bound only, the policy starts at the allowed point that is nearest to zero.
-    centre, reach = np.clip((above + below) / 2, low, high), (above - below) / 2
+    bounded, centre, reach = _span(part)
     whole = part.space.dtype.kind != "f"
 
     def decode(raw: Any) -> Any:
@@ -96,9 +108,10 @@ def _decoder(part: Part, columns: slice) -> Callable[[Any], Any]:
     return decode
 
 
-def _nest(space: Any, leaf: Callable[..., Any], path: Path = ()) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _nest(space[key], leaf, (*path, key)) for key in space}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_nest(inner, leaf, (*path, i)) for i, inner in enumerate(space))
-    return leaf(path)
+def _span(part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which controls have both bounds, where a raw 0 lies, and how far from it a raw 1."""
+    low, high = part.space.low, part.space.high
+    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
+    below, above = (np.where(bounded, b.astype(float), u) for b, u in ((low, -1), (high, 1)))
+    # With one bound only, the policy starts at the allowed point that is nearest to zero.
+    return bounded, np.clip((above + below) / 2, low, high), (above - below) / 2

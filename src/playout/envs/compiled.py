@@ -139,6 +139,7 @@ class OnHost:
         now = jax.tree.map(lambda a, b: jnp.where(ended, a, b), self.env.reset(reset_key), after)
         fields = {"observation": now.observation, "successor": after.observation, "mask": now.mask}
         fields |= {"reward": after.reward, "terminated": after.terminated, "truncated": truncated}
+        fields["successor_mask"] = after.mask
         return now.state, jnp.where(ended, 0, length), fields
 
 

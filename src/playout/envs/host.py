@@ -47,6 +47,7 @@ def record_type(spaces: Spaces) -> np.dtype[Any]:
         ("truncated", bool),
         ("skipped", bool),  # the copy spent this step on resetting: it is no transition
         ("mask", bool, (spaces.mask_size,)),  # of `observation`
+        ("successor_mask", bool, (spaces.mask_size,)),
     ]
     return np.dtype(fields, align=True)
 
@@ -118,6 +119,8 @@ class Copies:
                 )
                 if terminated or truncated:
                     ended.append(i)
+                    if masked:
+                        self._read_last_mask(i, info, terminated)
                 elif masked:
                     self._read_mask(i, info)
                 elif info and "action_mask" in info and self.spaces.actions.counts:
@@ -128,6 +131,8 @@ class Copies:
             self.observations, self.successors, strict=True
         ):
             observation[...] = successor
+        if masked:
+            records["successor_mask"] = records["mask"]
         for i in ended:
             self._restart(i, None)
         return self._snapshot()
@@ -159,6 +164,12 @@ class Copies:
             raise PlayoutError('info["action_mask"] is missing, though reset gave one before')
         mask = method() if method else info["action_mask"]
         self.records["mask"][i] = self.spaces.actions.flat_mask(mask)
+
+    def _read_last_mask(self, i: int, info: Any, terminated: bool) -> None:
+        """Only a truncated episode's is used, and it may be left out: then all counts as legal."""
+        self.records["mask"][i] = True
+        if not terminated and (self.mask_methods[i] or info.get("action_mask") is not None):
+            self._read_mask(i, info)
 
     def _step_fault(self, error: Exception, i: int, result: Any) -> str:
         if not (isinstance(result, tuple | list) and len(result) == 5) and _is_ours(error):

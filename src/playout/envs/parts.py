@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ class Named(spaces.Discrete):
 
     def index(self, name: str) -> int:
         if name not in self._indices:
-            raise unknown("state", name, list(self._indices)[:10_000], "The MDP has no such state.")
+            raise unknown("name", name, list(self._indices)[:10_000], "The MDP has none like it.")
         return self._indices[name]
 
     def __repr__(self) -> str:
@@ -71,7 +71,7 @@ class Part:
         """What trajectories hold: images stay bytes."""
         if self.discrete:
             return np.int32
-        return np.uint8 if self.space.dtype == np.uint8 else np.float32
+        return np.uint8 if self.space.dtype in (np.uint8, bool) else np.float32
 
     @property
     def complaint(self) -> str:
@@ -89,6 +89,16 @@ class Part:
             return functools.reduce(operator.getitem, self.path, whole)
         except (LookupError, TypeError):
             raise PlayoutError(f"{self.name} is missing") from None
+
+    def rows_of(self, values: np.ndarray, rows: int) -> np.ndarray:
+        """[rows, *shape], from that or from a flat row of numbers each."""
+        flat = [(self.size,), *[()] * (self.size == 1)]
+        if len(values) != rows or values.shape[1:] not in (self.shape, *flat):
+            raise PlayoutError(
+                f"{self.name} has shape {values.shape}, "
+                f"but {rows:,} step(s) need {(rows, *self.shape)}"
+            )
+        return values.reshape(rows, *self.shape)
 
     def pick(self, whole: Any) -> Any:
         """This part of one observation, refused unless it has the space's shape."""
@@ -125,6 +135,20 @@ def parts_of(space: Any, name: str, path: Path = ()) -> Iterator[Part]:
             f"The {name} space {space} is not supported. Describe it with gymnasium.spaces: "
             "Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
         )
+
+
+def nest(space: Any, parts: Sequence[Part], values: Iterable[Any]) -> Any:
+    """A value for each part, put together in the structure of their `space`."""
+    by_path = {part.path: value for part, value in zip(parts, values, strict=True)}
+
+    def built(space: Any, path: Path) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: built(space[key], (*path, key)) for key in space}
+        if isinstance(space, spaces.Tuple):
+            return tuple(built(inner, (*path, i)) for i, inner in enumerate(space))
+        return by_path[path]
+
+    return built(space, ())
 
 
 def checked_parts(space: Any, name: str) -> list[Part]:

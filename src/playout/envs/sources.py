@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from playout.envs import copying, vector, workers
+from playout.envs import atari, copying, vector, workers
 from playout.envs.copying import Maker
 from playout.envs.host import Copies, HostEnvs, spaces_of
 from playout.errors import PlayoutError, describe, unknown
@@ -30,6 +30,10 @@ TWINS = {
     "MountainCarContinuous-v0": "MountainCarContinuous",
     "Pendulum-v1": "Pendulum",
 }  # id -> its class in envs/classic.py
+MINATAR = [
+    f"minatar-{game}" for game in ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+]
+ONLOOKERS = ("TimeLimit", "RecordEpisodeStatistics", "Monitor", "SyncVectorEnv")
 
 
 class CompiledSource:
@@ -55,7 +59,7 @@ class CompiledSource:
 
 
 class HostSource:
-    """Starts as one copy, or as all of a vector environment, and can grow once."""
+    """Starts as one copy, or as all of a vector environment, and grows when it is opened."""
 
     def __init__(self, label: str, name: str | None, env: Any, make: Maker | None) -> None:
         self.label, self.name, self.env, self.is_instance = label, name, env, make is None
@@ -67,6 +71,8 @@ class HostSource:
         else:
             self.envs = Copies([env], spaces_of(env), [env] if self.is_instance else [])
         self.spaces, self._recipe = self.envs.spaces, make
+        self.spaces.stacked = _frames_stacked(env)
+        self.opened: list[HostEnvs] = []
 
     @functools.cached_property
     def make(self) -> Maker | None:
@@ -92,7 +98,10 @@ class HostSource:
         return model_of(self.env)
 
     def open(self, count: int, worker_count: int | None, steps: float) -> HostEnvs:
-        """`count` copies, or the fixed number that there are, for about `steps` steps in all."""
+        """`count` copies, or the fixed number that there are, for about `steps` steps in all.
+
+        A second call gives copies of its own, unless their number is fixed.
+        """
         if count == 1 or self.make is None:
             return self.envs
         if worker_count is None:
@@ -104,15 +113,32 @@ class HostSource:
         return self._spread(self.make, count, min(worker_count or 0, count - 1))
 
     def close(self) -> None:
-        self.envs.close()
+        for envs in self.opened or [self.envs]:
+            envs.close()
 
     def _spread(self, make: Maker, count: int, worker_count: int) -> HostEnvs:
         *shares, own = (len(share) for share in np.array_split(range(count), worker_count + 1))
         with workers.launched(make, self.spaces, shares) as started:
-            envs = [self.env, *(code.call(make) for _ in range(own - 1))]
+            envs = [] if self.opened else [self.env]
+            envs += [code.call(make) for _ in range(own - len(envs))]
         local = Copies(envs, self.spaces, [self.env] if self.is_instance else [])
-        self.envs = workers.Pool(local, started) if started else local
-        return self.envs
+        self.opened.append(workers.Pool(local, started) if started else local)
+        return self.opened[-1]
+
+
+class AtariSource(HostSource):
+    """ale-py runs any number of copies in threads of its own."""
+
+    fixed_count = None
+
+    def __init__(self, env_id: str) -> None:
+        make = functools.partial(atari.make, env_id, 1)
+        super().__init__(env_id, env_id, make(), make)
+        self.max_steps = atari.most_steps(env_id)
+
+    def open(self, count: int, worker_count: int | None, steps: float) -> HostEnvs:
+        self.opened.append(vector.adapt(atari.make(self.label, count), borrowed=False))
+        return self.opened[-1]
 
 
 Source = CompiledSource | HostSource
@@ -147,6 +173,12 @@ def resolve(env: Any, twins: bool = True) -> Source:
         if attribute in gymnasium.registry and not hasattr(module, attribute):
             return _from_id(attribute, name)  # the import has registered it
         return _from_object(code.attribute(module, where, attribute), attribute, name)
+    if atari.is_game(env):
+        return AtariSource(env)
+    if env in MINATAR:
+        from playout.envs.minatar import MinAtar
+
+        return CompiledSource(env, env, MinAtar(env))
     if env in TWINS and twins:
         from playout.envs import classic
 
@@ -165,7 +197,7 @@ def _from_id(env_id: str, name: str) -> Source:
         if env_id.endswith(".py"):
             raise PlayoutError(f"Name the environment inside the file too: {env_id}:Name.")
         hint = "`playout list` shows the ids; your own goes as file.py:Name."
-        raise unknown("environment", env_id, [*gymnasium.registry, *names.PROBLEMS], hint)
+        raise unknown("environment", env_id, [*gymnasium.registry, *names.PROBLEMS, *MINATAR], hint)
     # Our own checks cover what these two wrappers look for, at less cost a step.
     spec = dataclasses.replace(
         gymnasium.spec(env_id), order_enforce=False, disable_env_checker=True
@@ -204,11 +236,26 @@ def _is_a(thing: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(thing, getattr(sys.modules[module], name))
 
 
+def _layers(env: Any) -> list[Any]:
+    """From the outside in, and on through the first copy in a vector environment."""
+    inner = getattr(env.unwrapped, "envs", []) if isinstance(env, VectorEnv) else []
+    return [layer for one in [env, *inner[:1]] for layer in copying.layers(one)]
+
+
+def _frames_stacked(env: Any) -> int:
+    """Of an environment known to shift one frame in at each step; any other wrapper might not."""
+    for layer in _layers(env):
+        if isinstance(layer, gymnasium.wrappers.FrameStackObservation):
+            return layer.stack_size
+        if _is_a(layer, "ale_py.vector_env", "AtariVectorEnv"):
+            return layer.single_observation_space.shape[0]
+        if not (isinstance(layer, gymnasium.RewardWrapper) or type(layer).__name__ in ONLOOKERS):
+            break
+    return 1
+
+
 def _refuse_unsaved_statistics(env: Any) -> None:
-    inner = (
-        getattr(getattr(env, "unwrapped", env), "envs", []) if isinstance(env, VectorEnv) else []
-    )
-    for layer in (layer for one in [env, *inner[:1]] for layer in copying.layers(one)):
+    for layer in _layers(env):
         if getattr(type(layer), "update_running_mean", None) and layer.update_running_mean:
             raise PlayoutError(
                 f"Remove the {type(layer).__name__} wrapper: its statistics would not be saved "

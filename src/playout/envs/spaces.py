@@ -7,11 +7,15 @@ import numpy as np
 from gymnasium import spaces
 
 from playout.envs.actions import Actions
-from playout.envs.parts import MAX_WIDTH, Named, Part, checked_parts
+from playout.envs.parts import MAX_WIDTH, Named, Part, checked_parts, width_of
 from playout.errors import PlayoutError
+
+SMALLEST_IMAGE, SMALLEST_GREY_IMAGE = 5, 16  # sides; a smaller plain matrix is likelier a table
 
 
 class Spaces:
+    stacked = 1  # frames along each part's first axis, where the environment itself stacks them
+
     def __init__(self, observation_space: Any, action_space: Any, masked: bool = False) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.observations = checked_parts(observation_space, "observation")
@@ -22,13 +26,43 @@ class Spaces:
     def __reduce__(self) -> tuple[Any, ...]:
         return Spaces, (self.observation_space, self.action_space, self.masked)
 
+    @property
+    def observation_bytes(self) -> int:
+        """Of one observation, with its discrete parts one-hot."""
+        return sum(width_of([part]) * np.dtype(part.dtype).itemsize for part in self.observations)
+
+    @property
+    def large(self) -> bool:
+        return self.actions.size > 3 or width_of(self.observations) > 64
+
+    @property
+    def only_images(self) -> bool:
+        return len(self.image_planes) == len(self.observations)
+
+    @property
+    def image_planes(self) -> dict[int, int]:
+        """For each part that is an image, the axis of its height, from the end. Width is next."""
+        planes = {}
+        for i, part in enumerate(self.observations):
+            shape = () if part.discrete else part.shape[self.stacked > 1 :]
+            if len(shape) > 2:  # channels are whichever end is shorter
+                axis = -2 if shape[-3] < shape[-1] else -3
+                if min(shape[axis], shape[axis + 1]) >= SMALLEST_IMAGE:
+                    planes[i] = axis
+            elif len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE:
+                planes[i] = -2
+        return planes
+
     def to_json(self) -> dict[str, Any]:
         observation, action = _to_json(self.observation_space), _to_json(self.action_space)
-        return {"observation": observation, "action": action, "masked": self.masked}
+        flags = {"masked": self.masked, "stacked": self.stacked}
+        return {"observation": observation, "action": action, **flags}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Spaces":
-        return cls(_from_json(saved["observation"]), _from_json(saved["action"]), saved["masked"])
+        found = cls(_from_json(saved["observation"]), _from_json(saved["action"]), saved["masked"])
+        found.stacked = int(saved["stacked"])
+        return found
 
     def require_match(self, env: "Spaces") -> None:
         """Refuses an environment that a policy for these spaces would misread or misdrive."""

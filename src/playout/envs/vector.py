@@ -1,6 +1,7 @@
 """A user's own Gymnasium vector environment, in any of its three auto-reset modes."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,8 +17,10 @@ from playout.runs.job import Stopped
 
 def adapt(env: Any, borrowed: bool) -> HostEnvs:
     base = env.unwrapped
-    if _mode(env) is AutoresetMode.SAME_STEP and _reuses_its_arrays(base):
-        # Its reset would overwrite info["final_obs"] before anyone could read it.
+    # In this mode a reset comes before anyone can read a reused array, or ask for the last mask.
+    if _mode(env) is AutoresetMode.SAME_STEP and (
+        _reuses_its_arrays(base) or (env is base and _has_mask_methods(base))
+    ):
         if env is not base:
             raise PlayoutError(
                 "This environment reuses its observation array, so a vector environment in "
@@ -36,6 +39,10 @@ def _mode(env: Any) -> AutoresetMode:
     return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
 
 
+def _has_mask_methods(base: Any) -> bool:
+    return hasattr(base, "env_fns") and all(base.call("has_wrapper_attr", "action_masks"))
+
+
 def _reuses_its_arrays(base: Any) -> bool:
     if not hasattr(base, "env_fns"):
         return False
@@ -52,15 +59,15 @@ class Vector:
         self.base = env.unwrapped
         stepping = getattr(self.base, "envs", [self.base])[0]
         self.source_line = where_defined(stepping.unwrapped.step)
-        self.asks_for_masks = hasattr(self.base, "env_fns") and all(
-            self.base.call("has_wrapper_attr", "action_masks")
-        )
+        self.mask_method: Any = getattr(self.base, "action_masks", None)
+        if _has_mask_methods(self.base):
+            self.mask_method = functools.partial(self.base.call, "action_masks")
         self.about_to_skip = np.zeros(self.count, bool)
         try:
             _, info = env.reset(seed=0)
         except Exception as error:
             raise PlayoutError(f"At reset, the environment raised {describe(error)}") from error
-        masked = "action_mask" in info or self.asks_for_masks or hasattr(self.base, "action_masks")
+        masked = "action_mask" in info or self.mask_method is not None
         self.spaces = Spaces(env.single_observation_space, env.single_action_space, masked)
         self.record_type = record_type(self.spaces)
 
@@ -92,6 +99,8 @@ class Vector:
             records["successor"] = records["observation"]
             restarted = self.mode is AutoresetMode.SAME_STEP
             self._write_masks(records, info, ~ended | restarted)
+            if self.spaces.masked:
+                self._write_last_masks(records, info.get("final_info", {}) if restarted else info)
 
             if self.mode is AutoresetMode.NEXT_STEP:
                 records["skipped"], self.about_to_skip = self.about_to_skip, ended
@@ -121,16 +130,27 @@ class Vector:
     def _write_masks(self, records: np.ndarray, info: Any, live: np.ndarray) -> None:
         if not (self.spaces.masked and live.any()):
             return
-        if self.asks_for_masks:
-            masks = self.base.call("action_masks")
-        elif hasattr(self.base, "action_masks"):
-            masks = self.base.action_masks()
+        if self.mask_method:
+            masks = self.mask_method()
         elif "action_mask" in info:
             masks = info["action_mask"]
         else:
             raise PlayoutError('info["action_mask"] is missing, though reset gave one before')
         for i in np.flatnonzero(live):
             records["mask"][i] = self.spaces.actions.flat_mask(masks[i])
+
+    def _write_last_masks(self, records: np.ndarray, info: Any) -> None:
+        """Only a truncated episode's is used, and it may be left out: then all counts as legal."""
+        ended = records["terminated"] | records["truncated"]
+        records["successor_mask"] = records["mask"] | ended[:, None]
+        cut = ended & ~records["terminated"]
+        if self.mode is AutoresetMode.SAME_STEP or not self.mask_method:
+            cut &= info.get("_action_mask", "action_mask" in info)
+            masks = info.get("action_mask")
+        else:
+            masks = self.mask_method() if cut.any() else None
+        for i in np.flatnonzero(cut):
+            records["successor_mask"][i] = self.spaces.actions.flat_mask(masks[i])
 
     def _shaped(self, name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
         array, wanted = np.asarray(value), (self.count, *shape)

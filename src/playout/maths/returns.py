@@ -38,3 +38,25 @@ def generalised_advantages(
     errors = reward + gamma * xp.where(terminated, 0.0, next_value) - value
     goes_on = xp.astype(~(terminated | truncated), errors.dtype)
     return discounted_sums(errors, gamma * gae_lambda * goes_on)
+
+
+def lambda_returns(
+    reward: Any, next_value: Any, terminated: Any, truncated: Any, gamma: float, decay: float
+) -> Any:
+    """A mix of all lengths of bootstrap. With the best actions' values, Peng's Q(lambda)."""
+    xp = array_namespace(reward, next_value)
+    ended = xp.concat([(terminated | truncated)[:-1], xp.ones_like(terminated[:1])])
+    goes_on = decay * xp.astype(~ended, reward.dtype)
+    terms = reward + gamma * (1 - goes_on) * xp.where(terminated, 0.0, next_value)
+    return discounted_sums(terms, gamma * goes_on)
+
+
+def best_value(values: Any, chooser: Any, legal: Any = None) -> Any:
+    """Of `values` [..., actions], that of the legal action which `chooser` rates highest.
+
+    A state with no legal action is worth nothing.
+    """
+    xp = array_namespace(values, chooser)
+    ratings = chooser if legal is None else xp.where(legal, chooser, -xp.inf)
+    chosen = xp.argmax(ratings, axis=-1, keepdims=True) == xp.arange(values.shape[-1])
+    return xp.sum(xp.where(chosen if legal is None else chosen & legal, values, 0.0), axis=-1)

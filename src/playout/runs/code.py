@@ -16,6 +16,7 @@ from typing import Any
 from platformdirs import user_state_path
 
 from playout.errors import PlayoutError, describe, unknown
+from playout.runs.settings import Given
 
 
 def is_code(name: str) -> bool:
@@ -65,6 +66,20 @@ def attribute(module: ModuleType, where: str, name: str) -> Any:
         public = [known for known in vars(module) if not known.startswith("_")]
         raise unknown(f"name in {where}:", name, public)
     return getattr(module, name)
+
+
+def given(setting: str, value: Any) -> Given:
+    """The function or class that a setting is, or names."""
+    name = name_of(value)
+    if isinstance(value, str):
+        if not is_code(value):
+            raise PlayoutError(f"Give the {setting} as file.py:Name or module:Name, not {value!r}.")
+        name = absolute(value)
+        where, _, inside = name.rpartition(":")
+        value = attribute(load_module(where), where, inside)
+    if not callable(value):
+        raise PlayoutError(f"The {setting} must be a function or a class, not {value!r}.")
+    return Given(value, name)
 
 
 def call(make: Callable[[], Any]) -> Any:

@@ -8,9 +8,10 @@ from playout import __version__
 from playout.errors import PlayoutError
 from playout.runs import code
 from playout.runs.plan import Plan
-from playout.runs.settings import build, setting
+from playout.runs.settings import UNNAMED, Given, build, setting
 
 LIVE = "live use"  # the environment of a bandit
+CODE = ("network", "expert")  # the settings that are a user's code
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,28 @@ class Config:
             "python": platform.python_version(),
             **self.versions,
         }
+
+    def code(self, setting: str, again: Any, trust: bool) -> Given:
+        """The user's code in a setting: as given `again`, or else by its recorded name."""
+        if again is not None:
+            return again if isinstance(again, Given) else code.given(setting, again)
+        name = str(self.settings[setting])
+        how = f"Give it again: --{setting} file.py:Name ({setting}=... in Python)."
+        if name == UNNAMED:
+            raise PlayoutError(f"This run's {setting} cannot be loaded by name. {how}")
+        try:
+            code.require_trust(name, self.details.get("signatures", {}).get(setting), trust)
+            return code.given(setting, name)
+        except PlayoutError as error:
+            raise PlayoutError(f"{error}\nOr {how[0].lower()}{how[1:]}") from error
+
+    def sign(self, settings: Any) -> None:
+        """Records the code among `settings` as chosen by this user."""
+        for name in CODE:
+            if isinstance(given := getattr(settings, name, None), Given):
+                self.settings[name] = given.name or UNNAMED
+                signature = given.name and code.signature(given.name)
+                self.details.setdefault("signatures", {})[name] = signature
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Config":

@@ -92,7 +92,8 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         text = json.dumps({"format": FORMAT, **asdict(config)}, indent=2, allow_nan=False)
-        self._replace(self.config_file, f"{text}\n".encode())
+        with self._writing():
+            replace_file(self.config_file, f"{text}\n".encode())
 
     def read_config(self) -> Config:
         if not self.config_file.is_file():
@@ -132,7 +133,8 @@ class RunFolder:
         # safetensors writes an array's memory as it lies, whatever its strides.
         tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         metadata = {"position": json.dumps(asdict(position))}
-        self._replace(self.checkpoint_file, safetensors.numpy.save(tensors, metadata))
+        with self._writing():
+            replace_file(self.checkpoint_file, lambda path: _write_tensors(path, tensors, metadata))
 
     def load(self, prefix: str | tuple[str, ...] = "") -> tuple[Position, Arrays]:
         """The checkpoint's position, and its arrays whose names start with `prefix`."""
@@ -175,6 +177,9 @@ class RunFolder:
                 f"Cannot write to {self.path}: {error.strerror}. {advice}"
             ) from error
 
-    def _replace(self, file: Path, content: bytes) -> None:
-        with self._writing():
-            replace_file(file, content)
+
+def _write_tensors(path: Path, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
+    try:
+        safetensors.numpy.save_file(tensors, path, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(0, str(error).rpartition(": ")[2].partition(" (os error")[0]) from error

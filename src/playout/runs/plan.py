@@ -46,6 +46,10 @@ class Plan:
     def seconds(self) -> float:
         return math.inf if self.minutes is None else 60 * self.minutes
 
+    def or_steps(self, steps: int | None) -> "Plan":
+        """With `steps` as its limit, if it has none."""
+        return replace(self, steps=steps) if self.steps is None and self.minutes is None else self
+
     def steps_left(self, at: Position) -> float:
         return math.inf if self.steps is None else self.steps - at.step
 

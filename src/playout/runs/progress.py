@@ -70,7 +70,7 @@ class Progress:
 
     def __init__(self, title: str, plan: Plan, at: Position, quiet: bool) -> None:
         self.title, self.plan, self.at, self.quiet = title, plan, at, quiet
-        self.curve = Curve()
+        self.curve, self.plays = Curve(), False
         self.began = time.monotonic() - at.seconds
         self.finished = threading.Event()
         show = self._show_live if sys.stderr.isatty() else self._show_plain
@@ -85,12 +85,13 @@ class Progress:
         self.finished.set()
         if not self.quiet:
             self.thread.join()
-            if self.at.step and not self.curve.points and not any(error):
+            if self.plays and not self.curve.points and not any(error):
                 print(NO_EPISODE, file=sys.stderr)
 
     def update(self, rows: Sequence[Row]) -> None:
         for row in () if self.quiet else rows:
             self.curve.add(row)
+            self.plays |= "episodes" in row
 
     def line(self) -> str:
         at, plan, seconds = self.at, self.plan, time.monotonic() - self.began

@@ -11,6 +11,15 @@ from typing import Any, TypeVar
 from playout.errors import PlayoutError, unknown
 
 S = TypeVar("S")
+UNNAMED = "(given in Python)"
+
+
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """A setting that is code or data, with the name by which it can be found again, if any."""
+
+    thing: Any
+    name: str | None
 
 
 def setting(
@@ -25,6 +34,11 @@ def setting(
     """Declares a field that users set. `low` and `high` are allowed values themselves."""
     limits = {"low": low, "high": high, "positive": positive, "choices": choices}
     return dataclasses.field(default=default, metadata={"help": text, **limits})
+
+
+def changed(cls: Any, name: str, default: Any) -> Any:
+    """A setting of `cls`, for a subclass that wants another default."""
+    return dataclasses.field(default=default, metadata=declared(cls)[name].metadata)
 
 
 def declared(cls: Any) -> dict[str, dataclasses.Field[Any]]:
@@ -50,9 +64,8 @@ def build(cls: type[S], values: Mapping[str, Any]) -> S:
 def to_json(settings: Any) -> dict[str, Any]:
     """A value that was given as a Python object is only noted as such."""
     plain = (bool, int, float, str, tuple, type(None))
-    return {
-        k: v if isinstance(v, plain) else "(given in Python)" for k, v in vars(settings).items()
-    }
+    named = {k: v.name or UNNAMED for k, v in vars(settings).items() if isinstance(v, Given)}
+    return {k: v if isinstance(v, plain) else UNNAMED for k, v in vars(settings).items()} | named
 
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:

@@ -30,9 +30,12 @@ Wanted = Mapping[str, Sequence[str]]  # a column's role -> the headings that it 
 
 
 def heading_key(heading: Any) -> str:
-    """`Next State`, `next-state` and `NextState` are all `next_state`; `Reward ($)` is `reward`."""
+    """`Next State`, `next-state` and `NextState` are all `next_state`; `Reward ($)` is `reward`.
+
+    An index stays: `obs[2]` is `obs_2`.
+    """
     plain = unicodedata.normalize("NFKC", str(heading or "")).casefold()
-    return re.sub(r"(?<=\w)\s*[(\[].*[)\]]\s*$|[\W_]+", "", plain)
+    return re.sub(r"(?<=\w)\s*(?!\[\d+\]\s*$)[(\[].*[)\]]\s*$|[\W_]+", "", plain)
 
 
 def read_text(path: Path) -> str:
@@ -71,6 +74,7 @@ class Table:
         self.cells = cells.filter(filled)
         if not len(self.rows):
             raise PlayoutError(f"{self.label} has a header but no rows.")
+        self.header = header
         self.columns = self._columns(header, {**required, **(optional or {})})
 
     def __contains__(self, role: str) -> bool:
@@ -78,6 +82,17 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def take(self, place: int) -> str:
+        """Gives a column the role of its own heading."""
+        role = str(self.header[place]).strip()
+        self.columns[role] = self.cells[:, place]
+        return role
+
+    def truths_to_numbers(self, role: str) -> None:
+        """If the column is true or false throughout."""
+        if self.text(role).str.to_lowercase().is_in(list(TRUTHS)).all():
+            self.columns[role] = pl.Series(self.flags(role)).cast(pl.Int8).cast(pl.String)
 
     def keep(self, rows: pl.Series) -> None:
         self.rows = self.rows[rows.to_numpy()]
@@ -119,8 +134,8 @@ class Table:
 
         The column named in `truths` may also be true or false throughout.
         """
-        if truths and self.text(truths).str.to_lowercase().is_in(list(TRUTHS)).all():
-            self.columns[truths] = pl.Series(self.flags(truths)).cast(pl.Int8).cast(pl.String)
+        if truths:
+            self.truths_to_numbers(truths)
         columns = [self.text(role) for role in roles]
         plain = [column.cast(pl.Float64, strict=False) for column in columns]
         if self.separator == ";" or any(column.has_nulls() for column in plain):

@@ -12,7 +12,7 @@ from playout.control.evaluation import Episodes, check, put_to_test
 from playout.control.host_player import HostPlayer
 from playout.control.tally import log_rows
 from playout.control.trajectory import CHECKING, TRAINING
-from playout.envs.host import EnvFault, HostEnvs, parts_in
+from playout.envs.host import EnvFault, HostEnvs
 from playout.errors import PlayoutError
 from playout.exact.kernels import generators
 from playout.exact.mdp import Sampler
@@ -92,7 +92,7 @@ class HostJob(TabularJob):
         max_steps: int | None,
     ) -> None:
         super().__init__(learners, layout, round_steps)
-        self.player, self.max_steps = HostPlayer(envs, tuple(learners.seeds), 1), max_steps
+        self.player, self.max_steps = HostPlayer(envs, tuple(learners.seeds), 1, {}), max_steps
 
     def restore(self, step: int, arrays: Arrays | None) -> None:
         super().restore(step, arrays)
@@ -104,25 +104,20 @@ class HostJob(TabularJob):
         steps = self.round_steps // player.num_envs
         self.learners.make_room(2 * (self.round_steps + player.num_envs))
         path, _ = player.collect(
-            lambda records, _: self._respond(knobs, records), steps, player.greedy, stop
+            lambda records, *_: (self._respond(knobs, records), {}), steps, player.greedy, stop
         )
         ended, total, length = map(player.by_seed, (path.ended, path.total, path.length))
         sums = [(ended * x).sum(axis=(1, 2)) for x in (1, total, length)]
         return self._rows(np.stack([*sums, (ended * length).max(axis=(1, 2))], axis=-1)[:, None])
 
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
-        policies, masked = self.policies(), self.player.envs.spaces.masked
+        policies = self.policies()
 
-        def act(records: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        def act(records: np.ndarray, memory: Any, noise: np.ndarray) -> Any:
             shares = zip(
                 policies, *(np.split(x, len(policies)) for x in (records, noise)), strict=True
             )
-            return np.vstack(
-                [
-                    p.raw_actions(parts_in(r["observation"]), r["mask"] if masked else None, n)
-                    for p, r, n in shares
-                ]
-            )
+            return np.vstack([p.respond(r, memory, n)[0] for p, r, n in shares]), memory
 
         verdict = check(
             self.player,

@@ -90,8 +90,8 @@ class TablePolicy(Policy):
             return np.where(chances.any(axis=1, keepdims=True), chances, legal)
         return greedy_chances(self.table[rows], legal)
 
-    def values(self, parts: Parts) -> np.ndarray:
+    def values(self, parts: Parts, mask: Any = None) -> np.ndarray:
         rows = self.layout.rows(parts)
-        legal = self.legal[rows]
+        legal = self.legal[rows] if mask is None else mask
         best = np.where(legal, self.table[rows], -np.inf).max(axis=1)
         return np.where(legal.any(axis=1), best, 0.0)

@@ -34,7 +34,7 @@ def prepare() -> None:
     pass
 
 
-def default_steps(algorithm: str, source: Source, setup: Setup) -> int:
+def _default_steps(algorithm: str, source: Source, setup: Setup) -> int:
     if not _runs_compiled(source, setup):
         return HOST_STEPS
     plans = hasattr(agents.settings_class(algorithm), "planning_steps")  # and so needs fewer
@@ -48,8 +48,8 @@ def configure(
     plan: Plan,
     given: dict[str, Any],
     preset: dict[str, Any],
-) -> tuple[Any, dict[str, Any]]:
-    """The settings, and the details that `job` will need."""
+) -> tuple[Any, Plan, dict[str, Any]]:
+    plan = plan.or_steps(_default_steps(algorithm, source, setup))
     if isinstance(given.get("policy"), os.PathLike | str) and given["policy"] != "random":
         given = {**given, "policy": os.path.abspath(given["policy"])}  # noqa: PTH100
     settings = build(agents.settings_class(algorithm), preset | given)
@@ -63,7 +63,7 @@ def configure(
         fan_out = source.model.transitions.nnz / len(source.model.rewards)
         effort = setup.seeds * (1 + getattr(settings, "planning_steps", 0) * (1 + fan_out))
         size = np.clip(min(steps / 100, ROUND_EFFORT / effort), 1, LONGEST_ROUND)
-        return settings, {"round_steps": 10 ** int(math.log10(size))}
+        return settings, plan, {"round_steps": 10 ** int(math.log10(size))}
     copies = copies_for(
         source,
         setup.seeds,
@@ -71,7 +71,7 @@ def configure(
         int(np.clip(steps / 1000, 1, HOST_COPIES // setup.seeds or 1)),
     )
     rollout = int(np.clip(steps / 100 / copies, 1, HOST_ROLLOUT))
-    return dataclasses.replace(settings, num_envs=copies), {"round_steps": copies * rollout}
+    return dataclasses.replace(settings, num_envs=copies), plan, {"round_steps": copies * rollout}
 
 
 def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:

@@ -1,0 +1,69 @@
+"""Starting a run from another run's policy."""
+
+import dataclasses
+import os
+from typing import Any
+
+import jax
+import numpy as np
+
+from playout import agents
+from playout.control import trees
+from playout.control.agent import Agent
+from playout.control.settings import NetworkSettings
+from playout.envs.spaces import Spaces
+from playout.errors import PlayoutError
+from playout.runs.config import Config
+from playout.runs.folder import RunFolder
+
+SHAPE = [field.name for field in dataclasses.fields(NetworkSettings)] + ["dueling"]
+
+
+def inherited(algorithm: str, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the run in `given["init"]` fixes."""
+    if not isinstance(given["init"], str | os.PathLike):
+        raise PlayoutError(f"init must be a run's folder, not {given['init']!r}.")
+    folder = RunFolder(given["init"])
+    config = folder.read_config()
+    networks = agents.DEEP | agents.IMITATION
+    if config.algorithm not in networks:
+        raise PlayoutError(f"{folder.path} is a run of {config.algorithm}, which has no network.")
+    kind = agents.named_class(config.algorithm).Model
+    if kind is not agents.named_class(algorithm).Model:
+        able = [name for name in agents.DEEP if agents.named_class(name).Model is kind]
+        raise PlayoutError(
+            f"{folder.path} holds a policy of {config.algorithm}, which {algorithm} cannot go on "
+            f"from. Use {' or '.join(able)}."
+        )
+    with folder.reading(folder.config_file):
+        Spaces.from_json(config.details["spaces"]).require_match(spaces)
+    fixed = {name: config.settings[name] for name in SHAPE if name in config.settings}
+    if fixed.pop("network") is not None:
+        fixed["network"] = config.code("network", given.get("network"), trust=False)
+    elif "network" in given:
+        raise PlayoutError(f"The policy in {folder.path} has no network of your own. Leave it out.")
+    for name in fixed.keys() & given.keys() - {"network"}:
+        if np.ravel(given[name]).tolist() != np.ravel(fixed[name]).tolist():
+            raise PlayoutError(f"{name} is {fixed[name]} in {folder.path}, and cannot change.")
+    return fixed | {"init": str(folder.path.resolve())}
+
+
+def starts(agent: Agent, seeds: int, resuming: bool) -> list[Any]:
+    """Weights for each seed, or None. When resuming, the checkpoint will replace them."""
+    if agent.settings.init is None:
+        return [None] * seeds
+    if resuming:
+        return [agent.model.init(np.random.default_rng(0))] * seeds
+    folder = RunFolder(agent.settings.init)
+    saved = saved_weights(folder, folder.read_config(), agent)[0]
+    return [saved[i % len(saved)] for i in range(seeds)]
+
+
+def saved_weights(folder: RunFolder, config: Config, agent: Agent) -> tuple[list[Any], int]:
+    """Each seed's, and the longest episode that training saw."""
+    seeds = config.setup.seeds
+    weights = trees.stack([agent.model.init(np.random.default_rng(0))] * seeds)
+    like = {"agent": {"weights": weights}, "longest_episode": np.int64(0)}
+    saved = trees.from_arrays(like, folder.load(("agent.weights.", "longest_episode"))[1])
+    each = [jax.tree.map(lambda x, i=i: x[i], saved["agent"]["weights"]) for i in range(seeds)]
+    return each, int(saved["longest_episode"])

@@ -1,0 +1,1 @@
+"""Learning from an expert: cloning its demonstrations, and DAgger."""

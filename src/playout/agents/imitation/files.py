@@ -1,0 +1,149 @@
+"""Reading and writing demonstrations: npz files and mappings of arrays, Minari, and tables."""
+
+import io
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from playout.agents.imitation.naming import NAMES, Found, assembled, columns_of, key_of, spelt
+from playout.control.demonstrations import Demonstrations
+from playout.envs.parts import Part
+from playout.envs.spaces import Spaces
+from playout.errors import PlayoutError, describe
+from playout.runs.files import replace_file
+from playout.runs.machine import require_memory
+
+
+def absolute(where: str | os.PathLike[str]) -> str:
+    """A path, or else the id of a data set in Minari's own folder."""
+    path = Path(where).expanduser()
+    home = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+    return str((home / path if not path.exists() and (home / path).is_dir() else path).resolve())
+
+
+def read(source: Any, spaces: Spaces) -> Demonstrations:
+    if isinstance(source, str) and Path(source).is_dir():
+        return _from_arrays(_minari(Path(source), spaces), source, spaces)
+    if isinstance(source, str) and Path(source).suffix.lower() == ".npz":
+        return _from_arrays(_npz(Path(source)), source, spaces)
+    if isinstance(source, str) and Path(source).suffix.lower() in (
+        ".pkl",
+        ".pickle",
+        ".pt",
+        ".npy",
+    ):
+        raise PlayoutError(f"Save {source} as npz or CSV, with `observations` and `actions`.")
+    if isinstance(source, Mapping):
+        return _from_arrays(source, "The demonstrations", spaces)
+
+    from playout.agents.imitation import tables  # Polars is slow to import
+
+    return tables.read(source, spaces)
+
+
+def require_free(where: str | os.PathLike[str]) -> Path:
+    path = Path(where).expanduser()
+    if path.suffix.lower() not in (".npz", ".csv"):
+        raise PlayoutError(f"Demonstrations are recorded as .npz or .csv, not {path.name}.")
+    if path.exists():
+        raise PlayoutError(f"{path} exists, and is never overwritten. Choose another name.")
+    if not path.parent.is_dir():
+        raise PlayoutError(f"There is no folder {path.parent} to record in.")
+    return path
+
+
+def write(path: Path, shown: Demonstrations, spaces: Spaces) -> None:
+    if path.suffix.lower() == ".csv":
+        from playout.agents.imitation import tables
+
+        return tables.write(path, shown, spaces)
+    packed = io.BytesIO()
+    arrays: dict[str, Any] = {spelt(*key): x for key, x in columns_of(shown, spaces).items()}
+    np.savez_compressed(packed, **arrays)
+    try:
+        replace_file(path, packed.getvalue())
+    except OSError as error:
+        raise PlayoutError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _npz(path: Path) -> dict[str, np.ndarray]:
+    known = tuple(name for names in NAMES.values() for name in map(key_of, names))
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+        require_memory(3 * size, str(path), "number of demonstrations")
+        with np.load(path, allow_pickle=False) as file:
+            # Others, such as `infos`, may be pickles, which need not stand in the way.
+            return {
+                name: file[name] if key_of(name).startswith(known) else np.zeros(0) for name in file
+            }
+    except PlayoutError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or error
+        if "allow_pickle" in str(error):
+            cause = "it holds Python objects, which could run code. Save plain arrays of numbers"
+        raise PlayoutError(f"Cannot read {path} as an npz file: {cause}.") from error
+
+
+def _minari(folder: Path, spaces: Spaces) -> dict[str, np.ndarray]:
+    data = folder if (folder / "metadata.json").exists() else folder / "data"
+    if not (data / "metadata.json").exists():
+        raise PlayoutError(
+            f"{folder} is a folder, but no Minari data set: it has no metadata.json."
+        )
+    try:
+        from minari.dataset.minari_storage import MinariStorage
+
+        # Without its spaces Minari would make the environment, and so run code that the file names.
+        if (
+            not {"observation_space", "action_space"}
+            <= MinariStorage.read_raw_metadata(data).keys()
+        ):
+            raise ValueError("its metadata.json does not state its spaces")
+        storage = MinariStorage.read(data)
+        size = storage.total_steps * spaces.observation_bytes
+        require_memory(3 * size, str(folder), "number of demonstrations")
+        episodes = list(storage.get_episodes(range(storage.total_episodes)))
+        lengths = [len(episode["rewards"]) for episode in episodes]
+
+        def joined(pick: Any) -> np.ndarray:
+            """Each episode also has its last observation, with no action."""
+            return np.concatenate([pick(e)[:n] for e, n in zip(episodes, lengths, strict=True)])
+
+        arrays = {"episode": np.repeat(np.arange(len(lengths)), lengths)}
+        for role, parts in (("observation", spaces.observations), ("action", spaces.actions.parts)):
+            for part in parts:
+                arrays[spelt(role, part.path)] = joined(
+                    lambda e, p=part, r=role: p.find(e[f"{r}s"])
+                )
+        if spaces.masked and "action_mask" in (episodes[0]["infos"] or {}):
+            arrays["mask"] = joined(lambda episode: episode["infos"]["action_mask"])
+        return arrays
+    except ImportError as error:
+        raise PlayoutError('Reading Minari needs `pip install "playout[minari]"`.') from error
+    except Exception as error:
+        raise PlayoutError(
+            f"Cannot read the Minari data set {folder}: {describe(error)}"
+        ) from error
+
+
+def _from_arrays(arrays: Mapping[Any, Any], label: str, spaces: Spaces) -> Demonstrations:
+    by_key = {key_of(name): name for name in arrays}
+
+    def find(role: str, part: Part | None) -> Any:
+        for name in NAMES[role]:
+            if part and part.path and isinstance(arrays.get(name), Mapping | tuple):
+                return part.find(arrays[name])
+            if (key := key_of(".".join(map(str, (name, *(part.path if part else ())))))) in by_key:
+                return arrays[by_key[key]]
+        return None
+
+    def fault(row: int, cause: str) -> PlayoutError:
+        return PlayoutError(f"{label}, at index {row}: {cause}.")
+
+    return assembled(Found(label, list(map(str, arrays)), find, fault), spaces)

@@ -1,0 +1,43 @@
+"""Atari through ale-py's vector environment, which does the standard preprocessing in C++."""
+
+import importlib
+import re
+from typing import Any
+
+import gymnasium
+
+from playout.errors import PlayoutError
+
+FRAME_SKIP = 4
+
+
+def is_game(env_id: str) -> bool:
+    """ALE/Pong-v5, or an older id such as PongNoFrameskip-v4. Asking registers the games."""
+    if not re.fullmatch(r"ALE/.*|.*NoFrameskip-v\d", env_id):
+        return False
+    try:
+        ale = importlib.import_module("ale_py")
+    except ImportError:
+        raise PlayoutError(f'{env_id} needs `pip install "playout[atari]"`.') from None
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+    return env_id in gymnasium.registry
+
+
+def most_steps(env_id: str) -> int:
+    return gymnasium.spec(env_id).kwargs["max_num_frames_per_episode"] // FRAME_SKIP
+
+
+def make(env_id: str, count: int) -> Any:
+    """Four grey 84x84 frames, up to 30 no-ops at reset, and a whole game's own score."""
+    from ale_py.vector_env import AtariVectorEnv
+
+    chosen = gymnasium.spec(env_id).kwargs
+    kept = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+    return AtariVectorEnv(
+        chosen["game"],
+        count,
+        frameskip=FRAME_SKIP,
+        reward_clipping=False,  # a learner's `clip_rewards` leaves the logged score true
+        autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
+        **{name: chosen[name] for name in kept},
+    )
