@@ -19,6 +19,7 @@ lint: .venv/.installed
 bench: .venv/.installed
 	$(INSTALL) ".[bench]"
 	$(BIN)/python benchmarks/ppo.py
+	$(BIN)/python benchmarks/deep.py
 	$(BIN)/python benchmarks/exact.py $(if $(DATA),--data $(DATA))
 
 .venv/.installed: pyproject.toml constraints.txt

@@ -61,6 +61,7 @@ ZOO["ppo BlindPole"] = dict(  # the Zoo's CartPoleNoVel-v1
     policy_kwargs=dict(ortho_init=False, activation_fn=torch.nn.ReLU, lstm_hidden_size=64,
                        net_arch=dict(pi=[64], vf=[64])))
 # fmt: on
+LANDED = 150
 CLASSES = {
     "sb3": ("stable_baselines3", "{}", "MlpPolicy"),
     "sbx": ("sbx", "{}", "MlpPolicy"),
@@ -71,16 +72,21 @@ CLASSES = {
 class StopAtScore(BaseCallback):
     """Judges the greedy policy after an update, each time the run has grown by a twentieth."""
 
-    def __init__(self, race, judge_env):
+    def __init__(self, race, judge_env, gate):
         super().__init__()
-        self.race, self.judge_env, self.due = race, judge_env, 1
+        self.race, self.judge_env, self.gate, self.due = race, judge_env, gate, 1
 
     def mean_return(self, episodes):
         sync_envs_normalization(self.training_env, self.judge_env)
         return evaluate_policy(self.model, self.judge_env, episodes)[0]
 
+    def promising(self):
+        """A hovering lander takes seconds to judge, so that waits for a landing in training."""
+        latest = list(self.model.ep_info_buffer)[-20:]
+        return self.gate is None or any(episode["r"] >= self.gate for episode in latest)
+
     def _on_rollout_start(self):
-        if self.num_timesteps >= max(self.due, getattr(self.model, "learning_starts", 0)):
+        if self.num_timesteps >= self.due and self.promising():
             self.due = max(self.num_timesteps * 1.05, self.num_timesteps + 250)
             self.race.judge(self.mean_return)
 
@@ -122,7 +128,8 @@ def main():
         race, judge_env = Race(args), environment(args.env, 10, 10_000 + args.seed)
         if normalize:
             judge_env = VecNormalize(judge_env, training=False, norm_reward=False)
-        model.learn(args.steps, callback=StopAtScore(race, judge_env))
+        gate = LANDED if "Lander" in args.env and args.algorithm != "ppo" else None
+        model.learn(args.steps, callback=StopAtScore(race, judge_env, gate))
         report(seconds=race.seconds, steps=model.num_timesteps)
 
 

@@ -23,10 +23,10 @@ class A2C(PolicyGradient):
 
     Settings: Any = A2CSettings
 
-    @staticmethod
-    def defaults(spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def defaults(cls, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
         # With one step a round, nothing corrects for held noise.
-        return PolicyGradient.defaults(spaces, given) | {"noise_hold": 1}
+        return super().defaults(spaces, given) | {"noise_hold": 1}
 
     def policy_loss(self, log_prob: Array, batch: Sample, extra: Array) -> tuple[Array, Measures]:
         loss = -batch.advantage * log_prob

@@ -11,6 +11,7 @@ from playout.agents import action_values
 from playout.control.agent import Measures, State
 from playout.control.models import ActionValues, Networks, Weights
 from playout.control.off_policy import Lesson, OffPolicy, ReplaySettings
+from playout.control.optimiser import Flat
 from playout.control.replay import Batch
 from playout.control.settings import Exploring
 from playout.control.torso import Sight
@@ -55,8 +56,8 @@ class DQN(OffPolicy):
         weights = state.weights._replace(epsilon=self.settings.epsilon(progress))
         return state._replace(weights=weights), measures | {"epsilon": weights.epsilon}
 
-    def follow(self, target: Array, online: Array, due: Array) -> Array:
-        return jax.lax.select(due, online, target)
+    def follow(self, target: Flat, online: Flat, due: Array) -> Flat:
+        return [jax.lax.select(due, *pair) for pair in zip(online, target, strict=True)]
 
     def loss(
         self, networks: Networks, target: Networks, state: State, batch: Batch, noise: Array

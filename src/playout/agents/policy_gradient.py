@@ -52,17 +52,18 @@ class Sample(NamedTuple):
 class PolicyGradient(OnPolicy):
     Model = ActorCritic
 
-    @staticmethod
-    def defaults(spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def defaults(cls, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
         chosen: dict[str, Any] = {}
+        rate = cls.Settings.learning_rate
         if spaces.actions.controls:
             chosen |= {"entropy_weight": 0.0, "noise_hold": 16}
         if spaces.large:
-            chosen |= {"hidden": (128, 128), "learning_rate": 5e-4}
+            chosen |= {"hidden": (128, 128), "learning_rate": rate / 2}
         if spaces.only_images:
             chosen["hidden"] = ()
         if "init" in given:  # it has explored already
-            chosen |= {"entropy_weight": 0.0, "noise_hold": 1, "learning_rate": 3e-4}
+            chosen |= {"entropy_weight": 0.0, "noise_hold": 1, "learning_rate": rate / 4}
         return chosen
 
     @abstractmethod

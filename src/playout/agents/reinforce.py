@@ -15,6 +15,7 @@ from playout.runs.settings import changed, setting
 @dataclass(frozen=True)
 class ReinforceSettings(PolicyGradientSettings):
     learning_rate: float = changed(PolicyGradientSettings, "learning_rate", 1e-2)
+    rollout_steps: int = changed(PolicyGradientSettings, "rollout_steps", 64)
     baseline: bool = setting(True, "subtract a learned value from each return")
 
 
@@ -22,7 +23,7 @@ class Reinforce(A2C):
     """Where a round or a time limit cuts an episode, the baseline stands in for the rest of it."""
 
     Settings = ReinforceSettings
-    STEPS = 2_000_000
+    STEPS = 3_000_000
 
     def __init__(self, spaces: Spaces, settings: ReinforceSettings) -> None:
         super().__init__(spaces, settings)

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.lax import stop_gradient
 
 from playout.control.agent import State
 from playout.control.models import Networks, SoftActorCritic
 from playout.control.off_policy import Lesson, OffPolicy, ReplaySettings
+from playout.control.optimiser import Flat
 from playout.control.replay import Batch
 from playout.control.settings import Anchored
 from playout.control.torso import Sight
@@ -21,7 +23,7 @@ TEMPERATURE_PACE = 5.0  # how much faster than a weight its logarithm moves
 
 @dataclass(frozen=True)
 class SACSettings(Anchored, ReplaySettings):
-    tau: float = setting(0.01, "how far the target follows at each update", positive=True, high=1)
+    tau: float = setting(0.02, "how far the target follows at each update", positive=True, high=1)
     temperature: float | None = setting(None, "reward for a nat of entropy; else tuned", low=0)
     initial_temperature: float = setting(
         0.5, "where tuning starts, in rewards' spreads", positive=True
@@ -33,8 +35,8 @@ class SAC(OffPolicy):
     Settings, Model = SACSettings, SoftActorCritic
     STEPS = 200_000
 
-    @staticmethod
-    def defaults(spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def defaults(cls, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
         return {"hidden": (256, 256)} if spaces.actions.controls > 2 else {}
 
     @staticmethod
@@ -53,8 +55,8 @@ class SAC(OffPolicy):
         super().__init__(spaces, settings)
         self.draws = 2 * self.model.controls
 
-    def follow(self, target: Array, online: Array, due: Array) -> Array:
-        return target + self.settings.tau * (online - target)
+    def follow(self, target: Flat, online: Flat, due: Array) -> Flat:
+        return optax.incremental_update(online, target, self.settings.tau)
 
     def loss(
         self, networks: Networks, target: Networks, state: State, batch: Batch, noise: Array

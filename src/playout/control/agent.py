@@ -39,8 +39,8 @@ class Agent(ABC):
     def __init__(self, spaces: Spaces, settings: Any) -> None:
         self.settings = settings
 
-    @staticmethod
-    def defaults(spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def defaults(cls, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
         """What the spaces, and the settings that were given, change in `Settings`."""
         return {}
 

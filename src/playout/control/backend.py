@@ -25,6 +25,8 @@ MAX_CPU_DEVICES = 8
 MIN_ROWS_ON_ACCELERATOR = 8192
 CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
+    # Cores are shared out as devices. Waking another thread for half of a small loop only costs.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     # By default XLA aborts the process if one device waits 40 s for another, as after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": 2**30,
 }

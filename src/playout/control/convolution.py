@@ -13,7 +13,7 @@ from jax import Array
 from playout.control.backend import on_cpu
 from playout.control.layers import Layer
 
-CHUNK_PRODUCTS = 2**28  # a CPU takes images in chunks of this much work, which stay in its cache
+CHUNK_PRODUCTS = 2**27  # a CPU takes images in chunks of this much work, which stay in its cache
 
 Transform = Callable[[Array], Array]
 
@@ -53,6 +53,7 @@ class CNN:
                 self.stages.append(HALVING)
         self.shapes.append((height * width * channels, self.width))
         self.products += math.prod(self.shapes[-1])  # multiplications for one image
+        self.size = sum(map(math.prod, self.shapes))  # its weights
 
     def init(self, rng: np.random.Generator) -> list[Layer]:
         return [Layer.init(rng, *shape) for shape in self.shapes]

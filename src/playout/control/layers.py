@@ -79,11 +79,11 @@ def _cpu_product(x: Array, weight: Array) -> Array:
 
 
 def _cpu_product_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
-    """XLA's fast CPU kernels refuse a transposed left side, so the narrower one is made real."""
-    x, weight = inputs
-    if x.shape[1] <= upstream.shape[1]:
-        return upstream @ weight.T, jax.lax.optimization_barrier(x.T) @ upstream
-    return upstream @ weight.T, (jax.lax.optimization_barrier(upstream.T) @ x).T
+    """XLA's fast CPU kernels refuse a transposed left side, so the cheaper one is made real."""
+    (x, weight), real = inputs, jax.lax.optimization_barrier
+    if x.size <= upstream.size + weight.size:
+        return upstream @ weight.T, real(x.T) @ upstream
+    return upstream @ weight.T, real(real(upstream.T) @ x).T
 
 
 _cpu_product.defvjp(lambda x, weight: (x @ weight, (x, weight)), _cpu_product_gradients)

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from playout.control.agent import Agent, Measures, State
 from playout.control.backend import ENVS
 from playout.control.models import Networks, Weights, rescaled
 from playout.control.normalisers import Moments
-from playout.control.optimiser import Optimiser
+from playout.control.optimiser import Flat, Optimiser, flattened
 from playout.control.replay import Batch, Draw, Marks, Replay
 from playout.control.settings import Settings
 from playout.control.trajectory import Trajectory
@@ -27,12 +26,14 @@ MOST_UPDATES = 2**15  # in a round
 RETURNS_MEMORY = 200  # gradient steps
 LEAST_SPREAD = 0.01  # of the mean reward: the scale of returns where rewards never vary
 # A core's part of a gradient step must outweigh the cost of averaging the gradients.
-MIN_ROWS_A_CORE, MIN_PRODUCTS_A_CORE = 64, 4 * 10**6
+MIN_PRODUCTS_A_WEIGHT, MIN_PRODUCTS_A_CORE = 64, 4 * 10**6
 
 
 @dataclass(frozen=True)
 class ReplaySettings(Settings):
     activation: str = changed(Settings, "activation", "relu")
+    layer_norm: bool = changed(Settings, "layer_norm", True)
+    learning_rate: float = changed(Settings, "learning_rate", 2e-3)
     max_grad_norm: float = changed(Settings, "max_grad_norm", 10.0)
     rollout_steps: int = changed(Settings, "rollout_steps", 16)
     batch_size: int = setting(128, "transitions in a gradient step", low=1, high=2**20)
@@ -80,8 +81,9 @@ class OffPolicy(Agent):
 
     @property
     def busy_cores(self) -> int:
-        by_work = self.batch_size * self.products // MIN_PRODUCTS_A_CORE
-        return max(min(self.batch_size // MIN_ROWS_A_CORE, by_work), 1)
+        torso, work = self.model.torso, self.batch_size * self.products
+        weights = self.products - torso.products + torso.size
+        return max(work // max(MIN_PRODUCTS_A_WEIGHT * weights, MIN_PRODUCTS_A_CORE), 1)
 
     def scaling(self) -> optax.GradientTransformation:
         return optax.scale_by_adam()
@@ -93,7 +95,7 @@ class OffPolicy(Agent):
         """`state` is the round's, for its scales."""
 
     @abstractmethod
-    def follow(self, target: Array, online: Array, due: Array) -> Array:
+    def follow(self, target: Flat, online: Flat, due: Array) -> Flat:
         """The target network's flat weights before a gradient step."""
 
     def init(self, rng: np.random.Generator, start: Weights | None = None) -> State:
@@ -142,7 +144,7 @@ class OffPolicy(Agent):
 
     def _train(self, state: State, ring: Any, draws: Draw, noise: Array, rate: Array) -> Any:
         state = self._rescaled(state) if self.settings.scale_rewards else state
-        online, unflatten = ravel_pytree(state.weights.networks)
+        online, unflatten = flattened(state.weights.networks)
 
         def update(carry: Any, inputs: Any) -> tuple[Any, Lesson]:
             (online, optimiser, target), (draw, noise, due) = carry, inputs
@@ -154,7 +156,7 @@ class OffPolicy(Agent):
 
         (online, optimiser, target), lessons = jax.lax.scan(
             update,
-            (online, state.optimiser, ravel_pytree(state.own.target)[0]),
+            (online, state.optimiser, flattened(state.own.target)[0]),
             (draws, noise, self.due(state.own.clock)),
         )
         real = draws.weight > 0

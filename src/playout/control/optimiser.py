@@ -16,25 +16,39 @@ from playout.control.backend import ENVS, average, on_cpu
 
 Loss = Callable[[Any, Any], tuple[Array, dict[str, Array]]]  # (network, batch) -> loss, measures
 
+LARGE = 2**15  # weights in an array that costs more to copy than to update by itself
+
+Flat = list[Array]
+
+
+def flattened(network: Any) -> tuple[Flat, Callable[[Flat], Any]]:
+    """Its small arrays as one vector, so that an update is a few operations rather than dozens,
+    then its large arrays; and the way back."""
+    leaves, structure = jax.tree.flatten(network)
+    small, unravel = ravel_pytree([x for x in leaves if x.size < LARGE])
+
+    def unflatten(flat: Flat) -> Any:
+        small, large = iter(unravel(flat[0])), iter(flat[1:])
+        return structure.unflatten(next(small if x.size < LARGE else large) for x in leaves)
+
+    return [small, *(x for x in leaves if x.size >= LARGE)], unflatten
+
 
 class Optimiser:
-    """Each network is one flat vector, so an update is a few large operations, not dozens."""
-
     def __init__(self, max_grad_norm: float, scaling: optax.GradientTransformation) -> None:
         self.direction = optax.chain(optax.clip_by_global_norm(max_grad_norm), scaling)
 
     def init(self, network: Any) -> Any:
-        flat = jax.ShapeDtypeStruct((sum(x.size for x in jax.tree.leaves(network)),), np.float32)
-        shapes = jax.eval_shape(self.direction.init, flat)
+        shapes = jax.eval_shape(lambda x: self.direction.init(flattened(x)[0]), network)
         return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
 
     def step(
-        self, flat: Array, state: Any, gradient: Any, rate: Array, shared: bool = True
-    ) -> tuple[Array, Any]:
+        self, flat: Flat, state: Any, gradient: Any, rate: Array, shared: bool = True
+    ) -> tuple[Flat, Any]:
         """`gradient` is a tree. If the minibatch is `shared`, devices average theirs."""
-        gradient = ravel_pytree(gradient)[0]
+        gradient = flattened(gradient)[0]
         direction, state = self.direction.update(average(gradient) if shared else gradient, state)
-        return flat - rate * direction, state
+        return [x - rate * d for x, d in zip(flat, direction, strict=True)], state
 
 
 class Epochs(Optimiser):
@@ -66,9 +80,9 @@ class Epochs(Optimiser):
         batches = minibatches(key, len(tables[0]), max(size, 1), self.epochs)
 
         def fit(network: Any, state: Any, rate: Array) -> tuple[Any, Any, dict[str, Array]]:
-            flat, unflatten = ravel_pytree(network)
+            flat, unflatten = flattened(network)
 
-            def step(carry: tuple[Array, Any], rows: Array) -> tuple[Any, dict[str, Array]]:
+            def step(carry: tuple[Flat, Any], rows: Array) -> tuple[Any, dict[str, Array]]:
                 batch = unpack([table.at[rows].get(mode="promise_in_bounds") for table in tables])
                 gradient, measures = jax.grad(loss, has_aux=True)(unflatten(carry[0]), batch)
                 return self.step(*carry, gradient, rate, shared=not apart), measures

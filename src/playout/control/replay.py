@@ -27,7 +27,7 @@ class Ring(NamedTuple):
     """[rows, envs, ...]"""
 
     frame: tuple[Any, ...]
-    mask: Any
+    mask: Any  # None unless there are masks
     action: Any
     reward: Any
     kind: Any
@@ -80,7 +80,7 @@ class Replay:
         parts = zip(self.spaces.observations, self.shapes, strict=True)
         return Ring(
             tuple(column(part.dtype, *shape) for part, shape in parts),
-            column(bool, self.spaces.mask_size),
+            column(bool, self.spaces.mask_size) if self.spaces.masked else None,
             column(np.float32, self.spaces.actions.size),
             column(np.float32),
             column(np.int8),
@@ -121,7 +121,7 @@ class Replay:
         cleared = put(ring.kind, passed, NOTHING, passed <= advance)
         ring = Ring(
             tuple(map(put_frames, ring.frame, path.observation, path.successor)),
-            put(ring.mask, offset + 1, path.successor_mask) if ring.mask.size else ring.mask,
+            None if ring.mask is None else put(ring.mask, offset + 1, path.successor_mask),
             put(ring.action, offset, jnp.nan_to_num(path.action)),
             put(ring.reward, offset, path.reward),
             put(cleared, offset, jnp.where(path.terminated, TERMINATES, GOES_ON).astype(jnp.int8)),
@@ -161,9 +161,11 @@ class Replay:
             rows = (row[:, None] + np.arange(1 - self.frames, 1, dtype=np.int32)) % self.rows
             return tuple(_at(column, rows, draw.env[:, None]) for column in ring.frame)
 
+        mask = jnp.ones((len(draw.row), 0), bool)
+        mask = mask if ring.mask is None else _at(ring.mask, draw.later, draw.env)
         return Batch(
             observation(draw.row), _at(ring.action, draw.row, draw.env), draw.reward, draw.discount,
-            observation(draw.later), _at(ring.mask, draw.later, draw.env), draw.weight,
+            observation(draw.later), mask, draw.weight,
         )  # fmt: skip
 
     def reprioritised(self, ring: Ring, draw: Draw, errors: Array) -> Ring:

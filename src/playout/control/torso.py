@@ -44,6 +44,7 @@ class Torso:
         self.memory_size = settings.memory_size if settings.recurrent else 0
         self.width = self.encoded + self.memory_size  # of the features
         self.products += 3 * self.memory_size * self.width  # multiplications for one row
+        self.size = self.products - sum(cnn.products - cnn.size for cnn in self.cnns.values())
         self.blank = self.senses.blank()
         if self.memory_size:
             self.blank["hidden"] = np.zeros(self.memory_size, np.float32)

@@ -55,8 +55,8 @@ class Clone(Agent):
     Model = ActorCritic
     learns_values = False
 
-    @staticmethod
-    def defaults(spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def defaults(cls, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
         if spaces.image_planes:
             small = {"learning_rate": 5e-4, "batch_size": 64, "updates": 32}
             return small | ({"hidden": ()} if spaces.only_images else {})
