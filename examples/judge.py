@@ -35,10 +35,15 @@ def share_of_optimum(make, run, episodes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("algorithm", nargs="?", default="ppo")
-    algorithm = parser.parse_args().algorithm
+    parser.add_argument("--seeds", type=int, default=3)
+    args = parser.parse_args()
     for make in EXAMPLES:
         with tempfile.TemporaryDirectory() as out:
-            run = playout.train(algorithm, make, seeds=3, out=out, quiet=True)
+            try:
+                run = playout.train(args.algorithm, make, seeds=args.seeds, out=out, quiet=True)
+            except playout.PlayoutError as refusal:
+                print(make.__name__, refusal)
+                continue
             shares = share_of_optimum(make, run, 20_000 if make is Scheduling else 2000)
         print(make.__name__, *(f"{share:.1%}" for share in shares), f"in {run.seconds:.0f} s")
 

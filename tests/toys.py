@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
@@ -55,6 +56,46 @@ class CompiledAB(playout.Env):
         return playout.Step(1.0, jnp.ones(1), reward=state)
 
 
+class SteeredAB(ReusingAB):
+    action_space = spaces.Box(-1, 1, (1,))
+
+
+class CompiledSteeredAB(CompiledAB):
+    action_space = SteeredAB.action_space
+
+
+class Cue(playout.Env):
+    """Shows 1 or -1, then nothing. Naming it `delay` steps later pays 1, so guessing pays 0.5."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def __init__(self, delay=3):
+        self.delay = delay
+
+    def reset(self, key, params):
+        cue = jax.random.bernoulli(key)
+        return playout.Step((cue, 0), jnp.where(cue, 1.0, -1.0)[None])
+
+    def step(self, key, state, action, params):
+        cue, time = state
+        ends = time == self.delay
+        return playout.Step((cue, time + 1), jnp.zeros(1), ends & (action == cue), ends)
+
+
+class HostCue(gym.Env):
+    observation_space, action_space = Cue.observation_space, Cue.action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = self.np_random.integers(2), 0
+        self.delay = self.np_random.integers(2, 4)
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        ends, self.time = self.time == self.delay, self.time + 1
+        return np.zeros(1, np.float32), float(ends and action == self.cue), ends, False, {}
+
+
 class OneStep(gym.Env):
     """Shows a random observation, and pays `pay(observation, action)` once."""
 
@@ -97,6 +138,11 @@ SMALL = {"hidden": (16,), "epochs": 4, "quiet": True}
 
 def train(env, steps=256, **settings):
     return playout.train("ppo", env, steps=steps, **{**SMALL, **settings})
+
+
+def learn(algorithm, env, steps, **settings):
+    small = {"hidden": (32,), "learning_rate": 0.01, "quiet": True}
+    return playout.train(algorithm, env, steps=steps, **{**small, **settings})
 
 
 def command(*words):

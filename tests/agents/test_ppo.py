@@ -135,8 +135,9 @@ def test_a_score_reached_on_the_twin_holds_on_gymnasium(env, score):
 
 
 def test_presets_are_valid_and_yield_to_the_user():
-    for preset in agents.presets("ppo").values():
-        build(agents.settings_class("ppo"), {k: v for k, v in preset.items() if k != "steps"})
+    for name in agents.DEEP:
+        for preset in agents.presets(name).values():
+            build(agents.settings_class(name), {k: v for k, v in preset.items() if k != "steps"})
 
     def rate(**settings):
         run = train("CartPole-v1", **settings)

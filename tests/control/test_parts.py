@@ -100,7 +100,7 @@ def test_two_devices_learn_what_one_does(networks):
             return jnp.square(centre - sign * x).mean(), {}
 
         states, key = list(map(optimiser.init, start)), jax.random.key(0)
-        fitted = optimiser.descend(loss, start, states, data, key, [0.1] * networks)[0]
+        fitted = optimiser.descend(loss, start, states, data, key, 0.1)[0]
         return jnp.stack([Moments.of(data).variance, *jax.tree.leaves(fitted)])
 
     for devices in (1, 2):

@@ -31,7 +31,7 @@ from playout.runs.settings import build
 VERSIONS = {"jax": jax.__version__}
 TWINS = True
 LONGEST_WAIT = 0.1  # of a run, before the first update from replay
-FROM_NOTHING = ("learning_rate", "noise_hold", "initial_epsilon", "entropy_weight")
+EXPLORING = ("noise_hold", "initial_epsilon", "entropy_weight")
 prepare = backend.configure
 
 
@@ -42,13 +42,16 @@ def settings_for(
     cls = agents.named_class(algorithm)
     if objection := cls.objection(spaces):
         raise PlayoutError(f"{algorithm} {objection}")
-    fixed = {}
-    if "init" in given:  # a preset is tuned for learning from nothing
-        fixed = fine_tuning.inherited(algorithm, spaces, given)
-        preset = {name: x for name, x in preset.items() if name not in FROM_NOTHING}
-    elif given.get("kl_weight"):
+    if given.get("kl_weight") and "init" not in given:
         raise PlayoutError("kl_weight holds a policy near the run in `init`, and none was given.")
-    settings = build(cls.Settings, cls.defaults(spaces, given | fixed) | preset | given | fixed)
+    fixed = fine_tuning.inherited(algorithm, spaces, given) if "init" in given else {}
+    chosen = cls.defaults(spaces, given | fixed)
+    if fixed:  # a preset is tuned for learning from nothing
+        rates = (one.get("learning_rate", cls.Settings.learning_rate) for one in (chosen, preset))
+        preset = {name: x for name, x in preset.items() if name not in EXPLORING} | {
+            "learning_rate": min(rates)
+        }
+    settings = build(cls.Settings, chosen | preset | given | fixed)
     if settings.recurrent and not cls.RECURRENT:
         raise PlayoutError(
             f"{algorithm} cannot be recurrent. Give it frame_stack, or use ppo, a2c or pqn."
@@ -85,9 +88,14 @@ def configure(
     return dataclasses.replace(settings, **fitted), plan, {}
 
 
-def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
+def agent_for(source: Source, config: Config, settings: Any, resuming: bool) -> tuple[Any, Any]:
+    """With the weights that each seed starts from."""
     agent = agents.named_class(config.algorithm)(source.spaces, settings)
-    seeds, starts = config.setup.all_seeds, fine_tuning.starts(agent, config.setup.seeds, resuming)
+    return agent, fine_tuning.starts(agent, config.setup.seeds, resuming)
+
+
+def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
+    (agent, starts), seeds = agent_for(source, config, settings, resuming), config.setup.all_seeds
     if agent.replay:  # resuming holds it twice for a moment
         require_memory(2 * len(seeds) * agent.replay.bytes, "Replay and its copy", "buffer_size")
     envs = copies_for(source, len(seeds), settings.num_envs, 1)

@@ -38,8 +38,9 @@ def inherited(algorithm: str, spaces: Spaces, given: dict[str, Any]) -> dict[str
     with folder.reading(folder.config_file):
         Spaces.from_json(config.details["spaces"]).require_match(spaces)
     fixed = {name: config.settings[name] for name in SHAPE if name in config.settings}
-    if fixed.pop("network") is not None:
-        fixed["network"] = config.code("network", given.get("network"), trust=False)
+    if fixed.pop("network", None) is not None:
+        again = given.get("network") or getattr(given["init"], "network", None)
+        fixed["network"] = config.code("network", again, trust=None)
     elif "network" in given:
         raise PlayoutError(f"The policy in {folder.path} has no network of your own. Leave it out.")
     for name in fixed.keys() & given.keys() - {"network"}:
@@ -56,6 +57,8 @@ def starts(agent: Agent, seeds: int, resuming: bool) -> list[Any]:
         return [agent.model.init(np.random.default_rng(0))] * seeds
     folder = RunFolder(agent.settings.init)
     saved = saved_weights(folder, folder.read_config(), agent)[0]
+    widened = agent.model.torso.senses.widened
+    saved = [one._replace(observations=widened(one.observations)) for one in saved]
     return [saved[i % len(saved)] for i in range(seeds)]
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from playout.control.agent import Measures, State
@@ -100,13 +101,13 @@ class PolicyGradient(OnPolicy):
             self.loss, weights.observations, settings.entropy_weight * (1 - progress), pull
         )
         groups = self.groups(weights.networks)
-        rates = [settings.rate(progress)] * len(groups)
-        if settings.init is not None:  # a critic that knows nothing yet would lead the actor astray
-            rates[0] *= jnp.minimum(progress / HEAD_START, 1)
         fitted, optimiser, measures = self.optimiser.descend(
-            loss, groups, state.optimiser, samples, key, rates
+            loss, groups, state.optimiser, samples, key, settings.rate(progress)
         )
         torso, actor, _ = fitted[0]
+        if settings.init is not None:  # a critic that knows nothing yet would lead the actor astray
+            share = jnp.minimum(progress / HEAD_START, 1)
+            torso, actor = optax.incremental_update((torso, actor), weights.networks[:2], share)
         # Noise is squeezed out towards the end, or the greedy policy could come to depend on it.
         widest = jnp.log(settings.initial_std * (FINAL_NOISE + 2 * (1 - progress)))
         actor = actor._replace(noise=jnp.minimum(actor.noise, widest))

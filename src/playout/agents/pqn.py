@@ -66,7 +66,7 @@ class PQN(OnPolicy):
 
         samples = Sample(sight, torso.rows(trajectory.action), weights.returns.scale(target))
         (networks,), optimiser, measures = self.optimiser.descend(
-            loss, [weights.networks], state.optimiser, samples, key, [settings.rate(progress)]
+            loss, [weights.networks], state.optimiser, samples, key, settings.rate(progress)
         )
         weights = weights._replace(networks=networks, epsilon=settings.epsilon(progress))
         return State(weights, optimiser), measures | {

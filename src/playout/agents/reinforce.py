@@ -1,6 +1,7 @@
 """REINFORCE (Williams 1992): the policy gradient from whole returns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from jax import Array
 
@@ -24,6 +25,12 @@ class Reinforce(A2C):
 
     Settings = ReinforceSettings
     STEPS = 3_000_000
+
+    @classmethod
+    def defaults(cls, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
+        """With no baseline, a return ends with its round, so rounds are long."""
+        long = {} if given.get("baseline", True) else {"num_envs": 4, "rollout_steps": 1024}
+        return super().defaults(spaces, given) | long
 
     def __init__(self, spaces: Spaces, settings: ReinforceSettings) -> None:
         super().__init__(spaces, settings)

@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -31,6 +32,12 @@ class Collector(Player, Protocol):
 
 def learn(agent: Agent, state: State, trajectory: Trajectory, key: Array, progress: Array) -> Any:
     lesson = agent.model.torso.senses.with_stacks(trajectory)
+    if (
+        lesson.successor_mask.size
+    ):  # an environment may blank its last mask, though the task goes on
+        each = agent.model.spaces.actions.split_mask(lesson.successor_mask)
+        opened = [mask | ~mask.any(axis=-1, keepdims=True) for mask in each]
+        lesson = lesson._replace(successor_mask=jnp.concatenate(opened, axis=-1))
     if agent.settings.clip_rewards:
         lesson = lesson._replace(reward=lesson.reward.clip(-1, 1))
     state, measures = agent.learn(state, lesson, key, progress)

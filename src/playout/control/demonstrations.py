@@ -1,6 +1,7 @@
 """Episodes kept as rows: recorded from a policy, or checked on their way in from a file."""
 
 import collections
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from playout.envs.actions import Actions
 from playout.envs.parts import Part
 from playout.envs.spaces import Spaces
 from playout.runs.job import Stop
+from playout.runs.machine import require_memory
 
 SLACK = 1e-4  # of a control's range, by which rounding may have put it out of bounds
 
@@ -41,6 +43,11 @@ class Demonstrations:
     def __len__(self) -> int:
         return len(self.age)
 
+    @property
+    def digest(self) -> int:
+        arrays = (*self.observation, self.mask, self.action, self.age)
+        return zlib.crc32(np.array([zlib.crc32(np.ascontiguousarray(x).data) for x in arrays]).data)
+
     def at(self, rows: np.ndarray, frames: int) -> tuple[Any, np.ndarray, np.ndarray]:
         """The observation, stacked as a policy would have it, the mask and the action."""
         back = np.minimum(np.arange(frames)[::-1], self.age[rows, None])
@@ -62,6 +69,11 @@ def faults(
             slack = np.nan_to_num(SLACK * (high - low), posinf=0)
             bad = (values < low - slack) | (values > high + slack)
             cause = f"{part.name} is outside its space {part.space}"
+            if part.dtype is np.uint8 and values.dtype.kind == "f" and not bad.any():
+                bad, cause = (
+                    values % 1 != 0,
+                    f"{part.name} must be whole numbers, as in {part.space}",
+                )
         rows = np.flatnonzero(bad.reshape(len(values), -1).any(axis=1))
         found += [
             (int(row), f"{cause}: {np.array2string(values[row], threshold=20)}") for row in rows[:1]
@@ -104,9 +116,11 @@ class Recorder:
         """That copy's earliest episode not yet kept."""
         copy = seed * self.num_envs + env
         columns = [np.concatenate(pieces) for pieces in zip(*self.tape[copy], strict=True)]
-        self.kept[seed].append([column[:length] for column in columns])
+        self.kept[seed].append([column[:length].copy() for column in columns])
         self.tape[copy] = [[column[length:] for column in columns]]
         self.steps[seed] += length
+        row_bytes = sum(column[0].nbytes for column in columns)
+        require_memory(3 * sum(self.steps) * row_bytes, "Keeping these episodes", "number of them")
 
     def demonstrations(self, seed: int) -> Demonstrations:
         episodes = self.kept[seed]

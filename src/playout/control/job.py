@@ -18,44 +18,57 @@ from playout.errors import PlayoutError
 from playout.runs.job import Arrays, Row, Stop, Verdict
 
 
-def require_finite(measures: dict[str, Any]) -> None:
-    for name, values in measures.items():
-        if not np.isfinite(values).all():
-            raise PlayoutError(
-                f"Training diverged: {name} is no longer finite. Lower the learning rate, "
-                "or bring observations and rewards within about 1e15."
-            )
-
-
-class ControlJob:
-    """`judge` plays the evaluation episodes. On the host it may be `collector` itself."""
+class AgentJob:
+    """Holds an Agent's state for each seed, saves it, and has `judge` play its policy."""
 
     def __init__(
-        self,
-        agent: Agent,
-        collector: Collector,
-        judge: Collector,
-        grid: Grid,
-        max_steps: int | None,
-        starts: Sequence[Any],
+        self, agent: Agent, judge: Collector, grid: Grid, max_steps: int | None, starts: Any
     ) -> None:
         """`starts` has, for each seed, the weights to start from or None."""
-        self.replay = agent.replay
-        self.collector, self.judge, self.grid, self.max_steps = collector, judge, grid, max_steps
-        self.round_steps: int = agent.settings.num_envs * agent.settings.rollout_steps
-        states = [
-            agent.init(np.random.default_rng(seed), start)
-            for seed, start in zip(collector.seeds, starts, strict=True)
-        ]
-        self.state = grid.put(trees.stack(states), SHARED)
+        self.agent, self.judge, self.grid, self.max_steps = agent, judge, grid, max_steps
+        seeded = zip(map(np.random.default_rng, judge.seeds), starts, strict=True)
+        self.state = grid.put(trees.stack([agent.init(*one) for one in seeded]), SHARED)
         self.longest = 0  # of the episodes seen in training
+
+    def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
+        weights = jax.tree.map(lambda x: x.addressable_data(0), self.state.weights)
+        return check(self.judge, weights, step, until, self.max_steps, self.longest, stop)
+
+    def save(self) -> Arrays:
+        return trees.to_arrays(self._saved())
+
+    def _saved(self) -> dict[str, Any]:
+        return {"agent": self.state, "longest_episode": np.int64(self.longest)}
+
+    def _load(self, arrays: Arrays) -> dict[str, Any]:
+        """Restores its own part of `_saved`, and gives all of it."""
+        saved = trees.from_arrays(self._saved(), arrays)
+        self.state = self.grid.put(saved["agent"], SHARED)
+        self.longest = int(saved["longest_episode"])
+        return saved
+
+    def _accept(self, state: Any, measures: dict[str, Any]) -> None:
+        for name, values in measures.items():
+            if not np.isfinite(values).all():
+                raise PlayoutError(
+                    f"Training diverged: {name} is no longer finite. Lower the learning rate, "
+                    "or bring observations and rewards within about 1e15."
+                )
+        self.state = state
+
+
+class ControlJob(AgentJob):
+    """On the host, `judge` may be `collector` itself."""
+
+    def __init__(self, agent: Agent, collector: Collector, *others: Any) -> None:
+        super().__init__(agent, *others)
+        self.collector, self.replay = collector, agent.replay
+        self.round_steps: int = agent.settings.num_envs * agent.settings.rollout_steps
 
     def restore(self, step: int, arrays: Arrays | None) -> None:
         self.collector.restart(TRAINING, step)
         if arrays is not None:
-            saved = trees.from_arrays(self._saved(), arrays)
-            self.state = self.grid.put(saved["agent"], SHARED)
-            self.collector.carry, self.longest = saved["envs"], int(saved["longest_episode"])
+            self.collector.carry = self._load(arrays)["envs"]
         if self.replay:
             self.collector.replay = self._replay_from(self.replay, arrays)
         self.collector.compile(self.state)
@@ -64,16 +77,15 @@ class ControlJob:
         first, carry = step // self.round_steps, self.collector.carry
         state, measures = self.collector.train(self.state, first, np.array(progress, "f"), stop)
         try:
-            require_finite(measures)
+            self._accept(state, measures)
         except PlayoutError:
             self.collector.carry = carry
             raise
-        self.state, self.longest = state, max(self.longest, int(measures.pop("longest").max()))
+        self.longest = max(self.longest, int(measures.pop("longest").max()))
         return log_rows(measures)
 
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
-        weights = jax.tree.map(lambda x: x.addressable_data(0), self.state.weights)
-        verdict = check(self.judge, weights, step, until, self.max_steps, self.longest, stop)
+        verdict = super().evaluate(step, until, stop)
         if self.judge is self.collector:
             self.collector.restart(TRAINING, step)
         return verdict
@@ -82,6 +94,9 @@ class ControlJob:
         used = self.replay.rows_in_use(self.state.own.marks) if self.replay else 0
         replay = jax.tree.map(lambda x: np.asarray(x)[:, :used], self.collector.replay)
         return trees.to_arrays(self._saved() | {"replay": replay})
+
+    def _saved(self) -> dict[str, Any]:
+        return super()._saved() | {"envs": self.collector.carry}
 
     def _replay_from(self, replay: Replay, arrays: Arrays | None) -> Any:
         """A checkpoint holds only the rows that have been in use."""
@@ -99,7 +114,3 @@ class ControlJob:
                 return self.grid.put(saved, PER_STEP)
             jax.tree.map(lambda whole, part: np.copyto(whole[:, :used], part), ring, saved)
         return self.grid.put(ring, PER_STEP)
-
-    def _saved(self) -> dict[str, Any]:
-        longest = np.int64(self.longest)
-        return {"agent": self.state, "envs": self.collector.carry, "longest_episode": longest}

@@ -38,7 +38,7 @@ class ReplaySettings(Settings):
     rollout_steps: int = changed(Settings, "rollout_steps", 16)
     batch_size: int = setting(128, "transitions in a gradient step", low=1, high=2**20)
     train_every: float = setting(8.0, "steps of the environment to a gradient step", positive=True)
-    buffer_size: int = setting(200_000, "transitions that replay holds", low=1, high=2**30)
+    buffer_size: int = setting(200_000, "frames that replay holds", low=1, high=2**30)
     learning_starts: int = setting(2000, "steps before the first update", low=0, high=2**30)
     n_steps: int = setting(1, "rewards before the bootstrap", low=1, high=1000)
 
@@ -133,7 +133,7 @@ class OffPolicy(Agent):
         )
         books = state.own._replace(clock=(books.clock + self.round_steps) % self.period)
         ring = self.replay.reprioritised(ring, draws, errors)
-        return state._replace(own=books, replay=ring), measures
+        return state._replace(own=books, replay=ring), measures | {"updates": ready * self.updates}
 
     def due(self, clock: Array) -> Array:
         """[updates]: whether a multiple of `period` has passed since the update before."""
@@ -152,7 +152,10 @@ class OffPolicy(Agent):
             gradient, lesson = jax.grad(self.loss, has_aux=True)(
                 unflatten(online), unflatten(target), state, self.replay.batch(ring, draw), noise
             )
-            return (*self.optimiser.step(online, optimiser, gradient, rate), target), lesson
+            moved, lesson.measures["gradient_norm"] = self.optimiser.step(
+                online, optimiser, gradient, rate
+            )
+            return (*moved, target), lesson
 
         (online, optimiser, target), lessons = jax.lax.scan(
             update,

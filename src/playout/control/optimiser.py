@@ -44,11 +44,13 @@ class Optimiser:
 
     def step(
         self, flat: Flat, state: Any, gradient: Any, rate: Array, shared: bool = True
-    ) -> tuple[Flat, Any]:
-        """`gradient` is a tree. If the minibatch is `shared`, devices average theirs."""
+    ) -> tuple[tuple[Flat, Any], Array]:
+        """Also gives the norm of `gradient`, a tree, which devices average if it is `shared`."""
         gradient = flattened(gradient)[0]
-        direction, state = self.direction.update(average(gradient) if shared else gradient, state)
-        return [x - rate * d for x, d in zip(flat, direction, strict=True)], state
+        gradient = average(gradient) if shared else gradient
+        direction, state = self.direction.update(gradient, state)
+        moved = [x - rate * d for x, d in zip(flat, direction, strict=True)]
+        return (moved, state), optax.tree.norm(gradient)
 
 
 class Epochs(Optimiser):
@@ -65,7 +67,7 @@ class Epochs(Optimiser):
         states: Sequence[Any],
         data: Any,
         key: Array,
-        rates: Sequence[Array],
+        rate: Array,
     ) -> tuple[list[Any], list[Any], dict[str, Array]]:
         """Fits each network to the loss over all devices' `data`, a tree of arrays [rows, ...].
 
@@ -79,22 +81,25 @@ class Epochs(Optimiser):
         size = self.batch_size // self.sequence // (1 if apart else jax.lax.axis_size(ENVS))
         batches = minibatches(key, len(tables[0]), max(size, 1), self.epochs)
 
-        def fit(network: Any, state: Any, rate: Array) -> tuple[Any, Any, dict[str, Array]]:
+        def fit(network: Any, state: Any) -> tuple[Any, Any, dict[str, Array]]:
             flat, unflatten = flattened(network)
 
             def step(carry: tuple[Flat, Any], rows: Array) -> tuple[Any, dict[str, Array]]:
                 batch = unpack([table.at[rows].get(mode="promise_in_bounds") for table in tables])
                 gradient, measures = jax.grad(loss, has_aux=True)(unflatten(carry[0]), batch)
-                return self.step(*carry, gradient, rate, shared=not apart), measures
+                carry, norm = self.step(*carry, gradient, rate, shared=not apart)
+                return carry, measures | {"gradient_norm": norm}
 
             (flat, state), measures = jax.lax.scan(step, (flat, state), batches)
             return unflatten(flat), state, jax.tree.map(jnp.mean, measures)
 
-        tasks = [functools.partial(fit, *one) for one in zip(networks, states, rates, strict=True)]
+        tasks = [functools.partial(fit, *one) for one in zip(networks, states, strict=True)]
         fitted, moved, measures = zip(
             *(_one_each(tasks) if apart else [t() for t in tasks]), strict=True
         )
-        return list(fitted), list(moved), {name: x for one in measures for name, x in one.items()}
+        joined = {name: x for one in measures for name, x in one.items()}
+        joined["gradient_norm"] = optax.tree.norm([one["gradient_norm"] for one in measures])
+        return list(fitted), list(moved), joined
 
 
 def _one_each(tasks: Sequence[Callable[[], Any]]) -> list[Any]:

@@ -18,9 +18,10 @@ from playout.control.trajectory import Trajectory
 from playout.envs.spaces import Spaces
 
 NOTHING, GOES_ON, TERMINATES = range(3)  # the kind of transition that starts at a row
-# The ring has room to spare for this many rounds, so a call that fails spoils nothing in use.
+# The ring has room to spare for this many rounds, so a failed call spoils no transition.
 SPARE_ROUNDS = 8
-PRIORITY_EXPONENT, FIRST_CORRECTION, LEAST_ERROR = 0.6, 0.4, 1e-3  # Schaul et al. 2016
+PRIORITY_EXPONENT, FIRST_CORRECTION = 0.6, 0.4  # Schaul et al. 2016
+LEAST_ERROR, MOST_ERROR = 1e-3, 100.0  # on the critic's scale
 
 
 class Ring(NamedTuple):
@@ -171,9 +172,8 @@ class Replay:
     def reprioritised(self, ring: Ring, draw: Draw, errors: Array) -> Ring:
         if ring.priority is None:
             return ring
-        priority = (
-            abs(jnp.nan_to_num(errors, posinf=0, neginf=0)) + LEAST_ERROR
-        ) ** PRIORITY_EXPONENT
+        surprise = abs(jnp.nan_to_num(errors)).clip(LEAST_ERROR, MOST_ERROR)
+        priority = surprise**PRIORITY_EXPONENT
         # Of a row that was drawn twice the larger counts, in whatever order the writes land.
         drawn = (draw.row, draw.env)
         return ring._replace(priority=ring.priority.at[drawn].set(0).at[drawn].max(priority))

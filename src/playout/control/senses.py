@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from playout.control.normalisers import Moments
+from playout.control.normalisers import RESOLUTION, Moments
 from playout.control.trajectory import Memory, Trajectory
+from playout.envs.actions import UNBOUNDED
 from playout.envs.parts import Part
 from playout.envs.spaces import Spaces
 
@@ -72,6 +73,15 @@ class Senses:
             top = float(np.max(self.parts[i].space.high))
             start.variance[column] = top**2 if 0 < top <= 2**16 else 1
         return start
+
+    def widened(self, scales: Moments) -> Moments:
+        """For scales that will move no more: a number that never varied gets room to."""
+        spaces = [self.parts[i].space for i in self.measured]
+        spans = [np.tile(np.ravel(s.high / 2 - s.low / 2), self.frames) for s in spaces]
+        span = np.concatenate([*spans, np.full(len(self.planes), np.inf)])
+        room = np.where((span > 0) & (span < UNBOUNDED), span, np.maximum(abs(scales.mean), 1))
+        still = scales.variance <= np.square(RESOLUTION * scales.mean)
+        return scales._replace(variance=np.where(still, room**2, scales.variance).astype("f"))
 
     def scales_of(self, observation: Observation) -> Moments:
         some = slice(None, None, math.ceil(len(observation[0]) / IMAGES_MEASURED))

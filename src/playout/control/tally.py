@@ -94,7 +94,8 @@ def log_rows(measures: Measures) -> list[Row]:
             row["length"] = _short(lengths[i].sum() / row["episodes"])
         if len(counts) > 1:
             row["seed_returns"] = [mean and _short(mean) for mean in by_seed]
-        rows.append(row | {name: _short(values[i]) for name, values in means.items()})
+        waiting = "updates" in means and not means["updates"][i]  # for replay to fill
+        rows.append(row | {name: _short(x[i]) for name, x in means.items() if not waiting})
     return rows
 
 

@@ -13,7 +13,10 @@ FRAME_SKIP = 4
 
 def is_game(env_id: str) -> bool:
     """ALE/Pong-v5, or an older id such as PongNoFrameskip-v4. Asking registers the games."""
-    if not re.fullmatch(r"ALE/.*|.*NoFrameskip-v\d", env_id):
+    known = gymnasium.registry.get(env_id)
+    if not re.fullmatch(r"ALE/.*|\w*NoFrameskip-v\d", env_id) or (
+        known and "game" not in known.kwargs
+    ):
         return False
     try:
         ale = importlib.import_module("ale_py")

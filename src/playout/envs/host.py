@@ -168,8 +168,9 @@ class Copies:
     def _read_last_mask(self, i: int, info: Any, terminated: bool) -> None:
         """Only a truncated episode's is used, and it may be left out: then all counts as legal."""
         self.records["mask"][i] = True
-        if not terminated and (self.mask_methods[i] or info.get("action_mask") is not None):
-            self._read_mask(i, info)
+        if not terminated:
+            with contextlib.suppress(Exception):  # as when it would look past the end of its data
+                self._read_mask(i, info)
 
     def _step_fault(self, error: Exception, i: int, result: Any) -> str:
         if not (isinstance(result, tuple | list) and len(result) == 5) and _is_ours(error):

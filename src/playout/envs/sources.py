@@ -166,6 +166,8 @@ def resolve(env: Any, twins: bool = True) -> Source:
     if not isinstance(env, str):
         label = getattr(env, "__name__", type(getattr(env, "unwrapped", env)).__name__)
         return _from_object(env, label, code.name_of(env))
+    if atari.is_game(game := env.removeprefix("ale_py:")):
+        return AtariSource(game)
     if code.is_code(env):
         name = code.absolute(env)
         where, _, attribute = name.rpartition(":")
@@ -173,8 +175,6 @@ def resolve(env: Any, twins: bool = True) -> Source:
         if attribute in gymnasium.registry and not hasattr(module, attribute):
             return _from_id(attribute, name)  # the import has registered it
         return _from_object(code.attribute(module, where, attribute), attribute, name)
-    if atari.is_game(env):
-        return AtariSource(env)
     if env in MINATAR:
         from playout.envs.minatar import MinAtar
 

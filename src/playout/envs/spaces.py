@@ -45,8 +45,9 @@ class Spaces:
         planes = {}
         for i, part in enumerate(self.observations):
             shape = () if part.discrete else part.shape[self.stacked > 1 :]
-            if len(shape) > 2:  # channels are whichever end is shorter
-                axis = -2 if shape[-3] < shape[-1] else -3
+            if len(shape) > 2:  # channels are the end that leaves a square, or else the shorter
+                first, middle, last = shape[-3:]
+                axis = -2 if first != middle and (middle == last or first < last) else -3
                 if min(shape[axis], shape[axis + 1]) >= SMALLEST_IMAGE:
                     planes[i] = axis
             elif len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE:
@@ -55,13 +56,13 @@ class Spaces:
 
     def to_json(self) -> dict[str, Any]:
         observation, action = _to_json(self.observation_space), _to_json(self.action_space)
-        flags = {"masked": self.masked, "stacked": self.stacked}
+        flags = {"masked": self.masked} | ({"stacked": self.stacked} if self.stacked > 1 else {})
         return {"observation": observation, "action": action, **flags}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Spaces":
         found = cls(_from_json(saved["observation"]), _from_json(saved["action"]), saved["masked"])
-        found.stacked = int(saved["stacked"])
+        found.stacked = int(saved.get("stacked", 1))
         return found
 
     def require_match(self, env: "Spaces") -> None:

@@ -144,13 +144,12 @@ class Vector:
         ended = records["terminated"] | records["truncated"]
         records["successor_mask"] = records["mask"] | ended[:, None]
         cut = ended & ~records["terminated"]
-        if self.mode is AutoresetMode.SAME_STEP or not self.mask_method:
-            cut &= info.get("_action_mask", "action_mask" in info)
-            masks = info.get("action_mask")
-        else:
-            masks = self.mask_method() if cut.any() else None
-        for i in np.flatnonzero(cut):
-            records["successor_mask"][i] = self.spaces.actions.flat_mask(masks[i])
+        asks = self.mask_method and self.mode is not AutoresetMode.SAME_STEP
+        if cut.any():
+            with contextlib.suppress(Exception):  # as when it would look past the end of its data
+                masks = self.mask_method() if asks else info["action_mask"]
+                for i in np.flatnonzero(cut if asks else cut & info.get("_action_mask", True)):
+                    records["successor_mask"][i] = self.spaces.actions.flat_mask(masks[i])
 
     def _shaped(self, name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
         array, wanted = np.asarray(value), (self.count, *shape)

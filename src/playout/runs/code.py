@@ -135,9 +135,10 @@ def _create_secret(key: Path) -> None:
         draft.unlink()
 
 
-def require_trust(name: str, signed: str | None, trust: bool) -> None:
+def require_trust(name: str, signed: str | None, trust: bool | None) -> None:
     if is_code(name) and not trust and (signed is None or signed != signature(name)):
+        allow = "Read that code, then allow it with --trust (trust=True in Python)."
         raise PlayoutError(
             f"This run was made by another user or machine, and needs to run the code {name!r}. "
-            "Read that code, then allow it with --trust (trust=True in Python)."
+            + ("Read it first." if trust is None else allow)
         )

@@ -72,8 +72,11 @@ class Config:
             **self.versions,
         }
 
-    def code(self, setting: str, again: Any, trust: bool) -> Given:
-        """The user's code in a setting: as given `again`, or else by its recorded name."""
+    def code(self, setting: str, again: Any, trust: bool | None) -> Given:
+        """The user's code in a setting: as given `again`, or else by its recorded name.
+
+        `trust` is None where the user has no way to say it.
+        """
         if again is not None:
             return again if isinstance(again, Given) else code.given(setting, again)
         name = str(self.settings[setting])
@@ -84,7 +87,7 @@ class Config:
             code.require_trust(name, self.details.get("signatures", {}).get(setting), trust)
             return code.given(setting, name)
         except PlayoutError as error:
-            raise PlayoutError(f"{error}\nOr {how[0].lower()}{how[1:]}") from error
+            raise PlayoutError(f"{error}\n{how}") from error
 
     def sign(self, settings: Any) -> None:
         """Records the code among `settings` as chosen by this user."""

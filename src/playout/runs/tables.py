@@ -86,6 +86,7 @@ class Table:
     def take(self, place: int) -> str:
         """Gives a column the role of its own heading."""
         role = str(self.header[place]).strip()
+        role += f" (column {place + 1})" * (self.header.count(self.header[place]) > 1)
         self.columns[role] = self.cells[:, place]
         return role
 

@@ -90,7 +90,7 @@ class Clone(Agent):
 
         [(torso, actor, _)], optimiser, measures = self.optimiser.descend(
             loss, [weights.networks._replace(critics=[])], state.optimiser, examples, key,
-            [self.settings.rate(progress)],
+            self.settings.rate(progress),
         )  # fmt: skip
         actor = actor._replace(noise=jnp.maximum(actor.noise, math.log(LEAST_STD)))
         networks = weights.networks._replace(torso=torso, actor=actor)

@@ -9,7 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from playout.agents.imitation.naming import NAMES, Found, assembled, columns_of, key_of, spelt
+from playout.agents.imitation.naming import (
+    NAMES,
+    Found,
+    assembled,
+    columns_of,
+    key_of,
+    spellings,
+    spelt,
+)
 from playout.control.demonstrations import Demonstrations
 from playout.envs.parts import Part
 from playout.envs.spaces import Spaces
@@ -29,7 +37,7 @@ def read(source: Any, spaces: Spaces) -> Demonstrations:
     if isinstance(source, str) and Path(source).is_dir():
         return _from_arrays(_minari(Path(source), spaces), source, spaces)
     if isinstance(source, str) and Path(source).suffix.lower() == ".npz":
-        return _from_arrays(_npz(Path(source)), source, spaces)
+        return _from_arrays(_npz(Path(source), spaces), source, spaces)
     if isinstance(source, str) and Path(source).suffix.lower() in (
         ".pkl",
         ".pickle",
@@ -70,17 +78,16 @@ def write(path: Path, shown: Demonstrations, spaces: Spaces) -> None:
         raise PlayoutError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def _npz(path: Path) -> dict[str, np.ndarray]:
-    known = tuple(name for names in NAMES.values() for name in map(key_of, names))
+def _npz(path: Path, spaces: Spaces) -> dict[str, np.ndarray]:
+    paths = [(), *(part.path for part in [*spaces.observations, *spaces.actions.parts])]
+    known = {key_of(name) for role in NAMES for path in paths for name in spellings(role, path)}
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
         require_memory(3 * size, str(path), "number of demonstrations")
         with np.load(path, allow_pickle=False) as file:
             # Others, such as `infos`, may be pickles, which need not stand in the way.
-            return {
-                name: file[name] if key_of(name).startswith(known) else np.zeros(0) for name in file
-            }
+            return {name: file[name] if key_of(name) in known else np.zeros(0) for name in file}
     except PlayoutError:
         raise
     except Exception as error:
@@ -133,14 +140,19 @@ def _minari(folder: Path, spaces: Spaces) -> dict[str, np.ndarray]:
 
 
 def _from_arrays(arrays: Mapping[Any, Any], label: str, spaces: Spaces) -> Demonstrations:
-    by_key = {key_of(name): name for name in arrays}
-
     def find(role: str, part: Part | None) -> Any:
+        path = part.path if part else ()
         for name in NAMES[role]:
-            if part and part.path and isinstance(arrays.get(name), Mapping | tuple):
+            if part and path and isinstance(arrays.get(name), Mapping | tuple):
                 return part.find(arrays[name])
-            if (key := key_of(".".join(map(str, (name, *(part.path if part else ())))))) in by_key:
-                return arrays[by_key[key]]
+        for name in spellings(role, path):
+            alike = [name] if name in arrays else [k for k in arrays if key_of(k) == key_of(name)]
+            if len(alike) > 1:
+                raise PlayoutError(
+                    f"In {label}, both {alike[0]!r} and {alike[1]!r} could be {name}."
+                )
+            if alike:
+                return arrays[alike[0]]
         return None
 
     def fault(row: int, cause: str) -> PlayoutError:

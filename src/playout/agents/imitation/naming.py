@@ -40,6 +40,14 @@ def spelt(role: str, path: Path = ()) -> str:
     return ".".join(map(str, (role, *path)))
 
 
+def spellings(role: str, path: Path) -> list[str]:
+    """Ours first. A part of a dictionary observation may also go by its bare key."""
+    bare = role == "observation" and path and isinstance(path[0], str)
+    return [spelt(name, path) for name in NAMES[role]] + (
+        [spelt(str(path[0]), path[1:])] if bare else []
+    )
+
+
 def columns_of(shown: Demonstrations, spaces: Spaces) -> dict[tuple[str, Path], np.ndarray]:
     """What is written, by role and by the path of its part, in the environment's own terms."""
     actions, last = spaces.actions, np.append(shown.age[1:] == 0, True)

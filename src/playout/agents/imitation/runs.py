@@ -4,8 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
-from playout import agents
-from playout.agents import deep, fine_tuning
+from playout.agents import deep
 from playout.agents.deep import TWINS, VERSIONS, policies, prepare
 from playout.agents.imitation import files
 from playout.agents.imitation.jobs import CloneJob, DaggerJob
@@ -58,16 +57,15 @@ def configure(
 
 
 def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
-    agent = agents.named_class(config.algorithm)(source.spaces, settings)
-    seeds, starts = config.setup.all_seeds, fine_tuning.starts(agent, config.setup.seeds, resuming)
+    agent, starts = deep.agent_for(source, config, settings, resuming)
+    seeds = config.setup.all_seeds
     if config.algorithm == "dagger":
         envs = source.open(len(seeds) * settings.num_envs, config.setup.workers, 0)
         return DaggerJob(agent, HostCollector(envs, agent, seeds, Grid()), source.max_steps, starts)
-    shown = settings.demonstrations
+    shown, again = settings.demonstrations, "Clone again, with this run as `init`."
     if shown == UNNAMED:
-        raise PlayoutError(
-            "This run's demonstrations were given in Python, and are not in its folder. "
-            "Clone again, with this run as `init`."
-        )
+        raise PlayoutError(f"This run's demonstrations were given in Python, and are gone. {again}")
     shown = shown.thing if isinstance(shown, Given) else files.read(shown, source.spaces)
-    return CloneJob(agent, deep.judge(source, agent, config), source.max_steps, starts, shown)
+    if config.details.setdefault("demonstrations", digest := shown.digest) != digest:
+        raise PlayoutError(f"{settings.demonstrations} has changed since this run began. {again}")
+    return CloneJob(shown, agent, deep.judge(source, agent, config), source.max_steps, starts)

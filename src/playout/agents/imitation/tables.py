@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from playout.agents.imitation.naming import NAMES, Found, assembled, columns_of, spelt
+from playout.agents.imitation.naming import NAMES, Found, assembled, columns_of, spellings, spelt
 from playout.control.demonstrations import Demonstrations
 from playout.envs.parts import Named, Part
 from playout.envs.spaces import Spaces
@@ -18,26 +18,25 @@ BESIDE = r"(reward|return|step|timestep|t|index|id|info|unnamed\d*|next.*)s?|"  
 
 
 def read(source: Any, spaces: Spaces) -> Demonstrations:
-    first = [spelt(name, spaces.actions.parts[0].path) for name in NAMES["action"]]
+    first = spellings("action", spaces.actions.parts[0].path)
     table = Table(source, {"action": [name + end for name in first for end in ("", "0", "1")]})
     keys = list(map(heading_key, table.header))
 
     def numbered(stems: list[str]) -> list[int]:
         """The columns `stem`, or `stem_0`, `stem_1` and so on, in the order of their numbers."""
-        for stem in map(heading_key, stems):
-            matches = [re.fullmatch(rf"{re.escape(stem)}(\d*)", key) for key in keys]
+        as_written = [(rf"{re.escape(stems[0])}(?:_(\d+))?", list(map(str, table.header)))]
+        loosely = [(rf"{re.escape(heading_key(stem))}(\d*)", keys) for stem in stems]
+        for pattern, headings in (as_written if "." in stems[0] else []) + loosely:
+            matches = [re.fullmatch(pattern, heading) for heading in headings]
             numbers = sorted((int(m[1] or -1), i) for i, m in enumerate(matches) if m)
             if len({number for number, _ in numbers}) < len(numbers):
-                raise PlayoutError(f"{table.label} has the same column twice for {stem}.")
+                raise PlayoutError(f"{table.label} has the same column twice for {stems[0]}.")
             if numbers:
                 return [i for _, i in numbers]
         return []
 
     def find(role: str, part: Part | None) -> Any:
-        stems = [spelt(name, part.path if part else ()) for name in NAMES[role]]
-        if role == "observation" and part and part.path and isinstance(part.path[0], str):
-            stems.append(".".join(map(str, part.path)))
-        places = numbered(stems)
+        places = numbered(spellings(role, part.path if part else ()))
         if not places and role == "observation" and part and not part.path:
             places = _unclaimed(table, keys, part)
         roles = [table.take(place) for place in places]
