@@ -47,7 +47,7 @@ def test_fine_tuning_with_a_kl_term_finds_the_regularised_optimum():
     assert playout.train("ppo", env, **settings).policy.probabilities(0)[3] > 0.97
 
     shutil.rmtree(run)  # the reference is in the checkpoint
-    more = playout.resume(held, steps=100_000, quiet=True)
+    more = playout.resume(held, env=env, steps=100_000, quiet=True)
     np.testing.assert_allclose(more.policy.probabilities(0), right, atol=0.03)
 
 
@@ -157,7 +157,7 @@ def test_bad_arrays_are_named():
         (PAIR, {"obs": seen, "acts": np.array([5, {}])}, "Python objects"),
         (PAIR, {"obs": seen[:1], "acts": [5, 5]}, r"shape \(1, 2\), but 2 step"),
         (PAIR, {"frames": seen, "acts": [5, 5]}, "no 'observation'. It has 'frames', 'acts'"),
-        (PAIR, {"obs": seen + [[0], [np.nan]], "acts": [5, 5]}, "index 1: observation is NaN"),
+        (PAIR, {"obs": [[0, 0], [0, np.nan]], "acts": [5, 5]}, "index 1: observation is NaN"),
         (box, {"obs": seen, "acts": [0.5, 40]}, "index 1: action is outside its space"),
         (pixels, {"obs": seen + 0.4, "acts": [5, 5]}, "index 0: observation must be whole"),
         (masked, {"obs": seen, "acts": [5, 6], "masks": [[1, 0, 1]] * 2}, "1: the mask forbids"),

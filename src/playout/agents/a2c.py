@@ -1,7 +1,7 @@
 """Advantage actor-critic (Mnih et al. 2016), in its synchronous form."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from jax import Array
 
@@ -21,7 +21,7 @@ class A2CSettings(CriticSettings):
 class A2C(PolicyGradient):
     """One gradient step on each short round."""
 
-    Settings: Any = A2CSettings
+    Settings: ClassVar[Any] = A2CSettings
 
     @classmethod
     def defaults(cls, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:

@@ -34,13 +34,13 @@ def score(
         limit = how.max_steps or episode_limit(source.max_steps, first.longest_episode)
         steps = len(policies) * how.episodes * (first.longest_episode or limit)
         player, actors = _player(policies, source, how, workers, steps, on_host=file is not None)
-        sample, keeping = how.sample or first.predicts, {}
+        sample, keep = how.sample or first.predicts, None
         if file is not None:
             player = Recorder(player)
-            keeping["counted"] = player.keep
+            keep = player.keep
         played = [
             play_episodes(
-                player, actor, how.episodes, limit, (JUDGING, i), sample=sample, **keeping
+                player, actor, how.episodes, limit, (JUDGING, i), sample=sample, counted=keep
             )
             for i, actor in enumerate(actors)
         ]

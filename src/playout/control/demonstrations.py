@@ -33,7 +33,7 @@ class Demonstrations:
 
     @classmethod
     def none(cls, spaces: Spaces) -> "Demonstrations":
-        parts = tuple(np.zeros((0, *part.shape), part.dtype) for part in spaces.observations)
+        parts: Any = tuple(np.zeros((0, *part.shape), part.dtype) for part in spaces.observations)
         mask, action = (
             np.zeros((0, spaces.mask_size), bool),
             np.zeros((0, spaces.actions.size), "f"),

@@ -43,9 +43,12 @@ def play_episodes(
     entropy: tuple[int, ...],
     stop: Stop = lambda: False,
     sample: bool = False,
-    counted: Callable[[int, int, int], None] = lambda seed, env, length: None,
+    counted: Callable[[int, int, int], None] | None = None,
 ) -> Episodes:
-    """Each copy owes a fixed number. Taking the first to finish would favour short episodes."""
+    """Each copy owes a fixed number. Taking the first to finish would favour short episodes.
+
+    `counted(seed, env, length)` hears of each episode that is counted.
+    """
     seeds, copies = len(player.seeds), player.num_envs
     owed = np.tile((episodes + np.arange(copies)[::-1]) // copies, (seeds, 1))  # [seeds, envs]
     returns: list[list[float]] = [[] for _ in range(seeds)]
@@ -59,7 +62,8 @@ def play_episodes(
             for seed, time, env in np.argwhere(ended | (length == limit)):
                 if owed[seed, env] and not stuck[seed, env]:
                     returns[seed].append(float(total[seed, time, env]))
-                    counted(seed, env, int(length[seed, time, env]))
+                    if counted:
+                        counted(seed, env, int(length[seed, time, env]))
                     owed[seed, env] -= 1
                     stuck[seed, env] = not ended[seed, time, env]
         unfinished += int(stuck.sum())

@@ -124,7 +124,7 @@ def trajectory_of(records: np.ndarray, actions: np.ndarray) -> Trajectory:
 
 def _joined(records: list[np.ndarray]) -> np.ndarray:
     """np.stack would compare the record types field by field, for every row."""
-    joined = np.frombuffer(b"".join(row.view(np.uint8) for row in records), records[0].dtype)
+    joined = np.frombuffer(b"".join(row.view(np.uint8).data for row in records), records[0].dtype)
     return joined.reshape(len(records), -1)
 
 

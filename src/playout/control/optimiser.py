@@ -29,7 +29,9 @@ def flattened(network: Any) -> tuple[Flat, Callable[[Flat], Any]]:
 
     def unflatten(flat: Flat) -> Any:
         small, large = iter(unravel(flat[0])), iter(flat[1:])
-        return structure.unflatten(next(small if x.size < LARGE else large) for x in leaves)
+        return jax.tree.unflatten(
+            structure, [next(small if x.size < LARGE else large) for x in leaves]
+        )
 
     return [small, *(x for x in leaves if x.size >= LARGE)], unflatten
 
@@ -126,9 +128,8 @@ def _packed(data: Any, sequence: int) -> tuple[list[Array], Callable[[list[Array
     def unpack(tables: list[Array]) -> Any:
         columns = [*jnp.split(tables[0], edges, axis=1), *tables[1:]]
         found, rows = dict(zip(joined + others, columns, strict=True)), len(tables[0]) * sequence
-        return structure.unflatten(
-            found[i].reshape(rows, *x.shape[1:]).astype(x.dtype) for i, x in enumerate(leaves)
-        )
+        each = [found[i].reshape(rows, *x.shape[1:]).astype(x.dtype) for i, x in enumerate(leaves)]
+        return jax.tree.unflatten(structure, each)
 
     table = jnp.concatenate([flat[i].astype(jnp.float32) for i in joined], axis=1)
     return [table, *(flat[i] for i in others)], unpack

@@ -109,6 +109,8 @@ def _convolved(
     """Each of `dimension_numbers` lists an array's two other axes, then its height and width."""
     (rows, channels, *plane), (outputs, inputs, *window), result = dimension_numbers
     x = x.transpose(rows, *plane, channels)
-    x = jax.lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), *((*p, 0) for p in padding), (0, 0, 0)])
+    x = jax.lax.pad(
+        x, np.zeros((), x.dtype), [(0, 0, 0), *((a, b, 0) for a, b in padding), (0, 0, 0)]
+    )
     y = convolve(x, kernel.transpose(*window, inputs, outputs), tuple(window_strides))
     return jnp.moveaxis(y, (0, 3, 1, 2), result)

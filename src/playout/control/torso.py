@@ -137,5 +137,5 @@ class Torso:
     def _part_shapes(self) -> list[tuple[int, ...]]:
         senses = self.senses
         lead = (1, senses.frames) if senses.frames > 1 else (1,)
-        one = tuple(np.zeros(lead + part.shape, part.dtype) for part in senses.parts)
+        one: Any = tuple(np.zeros(lead + part.shape, part.dtype) for part in senses.parts)
         return [x.shape[1:] for x in jax.eval_shape(senses.each_part, senses.initial_scales(), one)]

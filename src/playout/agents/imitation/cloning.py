@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,7 +51,7 @@ class Examples(NamedTuple):
 class Clone(Agent):
     """Its policy has the shape of PPO's, which can therefore go on from it."""
 
-    Settings: Any = CloneSettings
+    Settings: ClassVar[Any] = CloneSettings
     Model = ActorCritic
     learns_values = False
 
