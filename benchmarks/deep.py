@@ -103,12 +103,11 @@ SPEEDS = {
         [*PLAIN_DQN, *flags(num_envs=8, rollout_steps=4, target_every=1000, optimiser="adam")],
     ),
 }
-# The score to reach, and the minutes allowed
 FEATS = {
-    ("dqn", "minatar-breakout"): (10, 10),
-    ("pqn", "minatar-breakout"): (40, 10),
-    ("sac", "HalfCheetah-v5"): (5000, 15),
-}
+    ("dqn", "minatar-breakout"): 10,
+    ("ppo", "minatar-breakout"): 40,
+    ("sac", "HalfCheetah-v5"): 5000,
+}  # the score to reach within the preset's steps
 PONG = ["pqn", "ALE/Pong-v5"]
 
 
@@ -128,9 +127,9 @@ def speeds(results, args, scratch):
 
 
 def feats(results, args, scratch):
-    for (algorithm, env), (score, minutes) in FEATS.items():
+    for (algorithm, env), score in FEATS.items():
         for seed in SEEDS if args.only in f"{algorithm} {env}" else ():
-            command = train_command(algorithm, env, seed, scratch, "--minutes", minutes)
+            command = train_command(algorithm, env, seed, scratch)
             seconds = our_seconds_to_score(command, score, scratch / "cache")
             results.record(f"feat {algorithm} {env}", "playout", seed, seconds=seconds)
 
@@ -184,7 +183,7 @@ def speed_table(results):
 
 def feat_table(results):
     rows = []
-    for (algorithm, env), (score, _) in FEATS.items():
+    for (algorithm, env), score in FEATS.items():
         runs = results.of(f"feat {algorithm} {env}", "playout", "seconds")
         cells = (f"{seconds:.0f} s" if seconds else "missed" for seconds in runs)
         rows.append([f"{algorithm} {env} {score:,}", ", ".join(cells)])

@@ -47,7 +47,8 @@ def learn(agent: Agent, state: State, trajectory: Trajectory, key: Array, progre
 def step_cost(agent: Agent, overhead: float) -> float:
     """Of playing a step, as a share of training on one. `overhead` is in multiplications."""
     playing = overhead + agent.products
-    return playing / (playing + 6 * agent.reuse * agent.products)
+    each = 2 * agent.model.head_products + agent.model.torso.products / agent.busy_cores
+    return playing / (playing + 3 * agent.reuse * each)
 
 
 def round_keys(seeds: tuple[int, ...], first: int, rounds: int) -> np.ndarray:
