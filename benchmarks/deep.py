@@ -96,7 +96,7 @@ WIDE = flags(hidden=(256, 256), num_envs=32, rollout_steps=1, train_every=1)
 SPEEDS = {
     ("dqn", "CartPole-v1"): (4000, ALL, [*PLAIN_DQN, *WIDE, *flags(target_every=1024)]),
     ("sac", "Pendulum-v1"): (960, ALL, [*PLAIN, *WIDE, *flags(batch_size=256)]),
-    ("ppo", "ALE/Pong-v5"): (3072, ("sb3",), []),
+    ("ppo", "ALE/Pong-v5"): (2048, ("sb3",), []),
     ("dqn", "ALE/Pong-v5"): (
         1024,
         ("sb3",),
@@ -108,7 +108,6 @@ FEATS = {
     ("ppo", "minatar-breakout"): 40,
     ("sac", "HalfCheetah-v5"): 5000,
 }  # the score to reach within the preset's steps
-PONG = ["pqn", "ALE/Pong-v5"]
 
 
 def speeds(results, args, scratch):
@@ -135,7 +134,9 @@ def feats(results, args, scratch):
 
 
 def pong(results, args, scratch):
-    trained = run(train_command(*PONG[:2], 0, scratch, *PONG[2:]), scratch / "cache")
+    """The first part of the preset's run, at its first learning rate."""
+    start = flags(steps=600_000, final_rate=1)
+    trained = run(train_command("ppo", "PongNoFrameskip-v4", 0, scratch, *start), scratch / "cache")
     log = Path(trained["run"], "metrics.jsonl").read_text().splitlines()
     fifths = [[] for _ in range(5)]
     for row in map(json.loads, log):
