@@ -12,7 +12,7 @@ from playout import agents
 from playout.errors import PlayoutError, unknown
 from playout.runs.config import Config, Evaluation, Setup
 from playout.runs.folder import RunFolder
-from playout.runs.job import Arrays, Job, Score
+from playout.runs.job import Job, Score
 from playout.runs.loop import drive
 from playout.runs.plan import Plan, Position
 from playout.runs.progress import Progress
@@ -225,7 +225,7 @@ def _sit(
     folder: RunFolder,
     config: Config,
     at: Position,
-    arrays: Arrays | None,
+    arrays: dict[str, Any] | None,
     quiet: bool,
     began: float,
     network: Any,
@@ -239,6 +239,7 @@ def _sit(
         folder.rewind_log(at)
         if arrays is not None:  # before the plan, which may have made `at.reached` false
             folder.save(at, arrays)
+            arrays.clear()  # replay may be gigabytes
         folder.write_config(config)
         progress.update(folder.rows())
         score, caught = drive(job, folder, config.plan, at, progress)

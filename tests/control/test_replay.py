@@ -159,5 +159,5 @@ def test_a_wrapper_that_might_skip_frames_is_not_taken_for_a_stack():
 
 
 def test_replay_too_big_for_the_machine_is_refused():
-    with pytest.raises(playout.PlayoutError, match=r"Replay .* Lower the buffer_size"):
+    with pytest.raises(playout.PlayoutError, match=r"Replay.* Lower the buffer_size"):
         learn("dqn", Screen, 1000, buffer_size=10**9, workers=0)

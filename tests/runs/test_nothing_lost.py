@@ -54,6 +54,11 @@ def test_kills_at_any_moment_lose_nothing(unbroken):
         log.write('{"step": 12')
     cli_json("resume", "run")
     assert_same_run("run", unbroken)
+    modes = {
+        file.name: file.stat().st_mode for file in Path("run").iterdir() if file.name != ".lock"
+    }
+    assert sorted(modes) == ["checkpoint.safetensors", "config.json", "metrics.jsonl"]
+    assert len(set(modes.values())) == 1
 
 
 def test_a_host_run_goes_on_from_fresh_episodes_and_leaves_no_worker():

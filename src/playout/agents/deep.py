@@ -48,9 +48,8 @@ def settings_for(
     chosen = cls.defaults(spaces, given | fixed)
     if fixed:  # a preset is tuned for learning from nothing
         rates = (one.get("learning_rate", cls.Settings.learning_rate) for one in (chosen, preset))
-        preset = {name: x for name, x in preset.items() if name not in EXPLORING} | {
-            "learning_rate": min(rates)
-        }
+        gentle = {"learning_rate": min(rates)}
+        preset = {name: x for name, x in preset.items() if name not in EXPLORING} | gentle
     settings = build(cls.Settings, chosen | preset | given | fixed)
     if settings.recurrent and not cls.RECURRENT:
         raise PlayoutError(
@@ -96,11 +95,14 @@ def agent_for(source: Source, config: Config, settings: Any, resuming: bool) -> 
 
 def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
     (agent, starts), seeds = agent_for(source, config, settings, resuming), config.setup.all_seeds
-    if agent.replay:  # resuming holds it twice for a moment
-        require_memory(2 * len(seeds) * agent.replay.bytes, "Replay and its copy", "buffer_size")
     envs = copies_for(source, len(seeds), settings.num_envs, 1)
     grid = Grid.choose(envs, agent.batch_size, agent.busy_cores, config.details.get("devices"))
     config.details["devices"] = grid.size
+    if agent.replay:
+        size = len(seeds) * agent.replay.bytes
+        require_memory(2 * size, "Replay, with a copy while it is saved,", "buffer_size")
+        if room := (jax.devices()[0].memory_stats() or {}).get("bytes_limit"):
+            require_memory(size / grid.size, "On the accelerator, replay", "buffer_size", room)
     if isinstance(source, CompiledSource):
         collector = CompiledCollector(source.env, agent, seeds, envs, grid)
         return ControlJob(

@@ -116,10 +116,8 @@ class OffPolicy(Agent):
             waited=jnp.minimum(books.waited + self.round_steps, starts),
         )
         weights = self.observed(state.weights, self.model.torso.rows(trajectory.observation))
-        state, ready = (
-            state._replace(weights=weights, own=books, replay=None),
-            books.waited >= starts,
-        )
+        state = state._replace(weights=weights, own=books, replay=None)
+        ready = books.waited >= starts
 
         draw_key, noise_key = jax.random.split(key)
         shape = (self.updates, self.batch_size // jax.lax.axis_size(ENVS))
@@ -127,9 +125,10 @@ class OffPolicy(Agent):
         noise = jax.random.uniform(noise_key, (*shape, self.draws))
         train = jax.jit(self._train)  # so that asking its shapes costs no trace
         arguments = state, ring, draws, noise, self.settings.rate(progress)
-        idle = jax.tree.map(jnp.zeros_like, train.eval_shape(*arguments)[1:])
+        # While replay fills, all its rows keep one priority.
+        idle = jax.tree.map(jnp.ones_like, train.eval_shape(*arguments)[1:])
         state, errors, measures = jax.lax.cond(
-            ready, lambda: train(*arguments), lambda: (state, idle[0] + 1, idle[1])
+            ready, lambda: train(*arguments), lambda: (state, *idle)
         )
         books = state.own._replace(clock=(books.clock + self.round_steps) % self.period)
         ring = self.replay.reprioritised(ring, draws, errors)

@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -136,7 +137,7 @@ class RunFolder:
         with self._writing():
             replace_file(self.checkpoint_file, lambda path: _write_tensors(path, tensors, metadata))
 
-    def load(self, prefix: str | tuple[str, ...] = "") -> tuple[Position, Arrays]:
+    def load(self, prefix: str | tuple[str, ...] = "") -> tuple[Position, dict[str, np.ndarray]]:
         """The checkpoint's position, and its arrays whose names start with `prefix`."""
         if not self.checkpoint_file.exists():
             raise PlayoutError(
@@ -179,7 +180,17 @@ class RunFolder:
 
 
 def _write_tensors(path: Path, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
+    """safetensors goes through a private file of a random name, which a kill would leave behind.
+    So it gets a folder that the next save clears, and its file the usual permissions."""
+    scratch = path.with_suffix(".writing")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
     try:
-        safetensors.numpy.save_file(tensors, path, metadata)
+        safetensors.numpy.save_file(tensors, written := scratch / "tensors", metadata)
+        path.touch()
+        shutil.copymode(path, written)
+        written.replace(path)
     except safetensors.SafetensorError as error:
         raise OSError(0, str(error).rpartition(": ")[2].partition(" (os error")[0]) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -16,9 +16,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def require_memory(size: float, what: str, remedy: str) -> None:
+def require_memory(size: float, what: str, remedy: str, limit: int | None = None) -> None:
     """Refuses before allocating, where the system would kill the process after."""
-    limit = (
+    limit = limit or (
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 2**35
     )
     if size > limit:
