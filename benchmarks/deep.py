@@ -94,8 +94,8 @@ PLAIN_DQN = [*PLAIN, *flags(double="false", dueling="false")]
 WIDE = flags(hidden=(256, 256), num_envs=32, rollout_steps=1, train_every=1)
 # (algorithm, environment) -> steps to time, the peers, and our form of the peers' shared settings
 SPEEDS = {
-    ("dqn", "CartPole-v1"): (4000, ALL, [*PLAIN_DQN, *WIDE, *flags(target_every=1024)]),
-    ("sac", "Pendulum-v1"): (960, ALL, [*PLAIN, *WIDE, *flags(batch_size=256)]),
+    ("dqn", "CartPole-v1"): (8000, ALL, [*PLAIN_DQN, *WIDE, *flags(target_every=1024)]),
+    ("sac", "Pendulum-v1"): (1600, ALL, [*PLAIN, *WIDE, *flags(batch_size=256)]),
     ("ppo", "ALE/Pong-v5"): (2048, ("sb3",), []),
     ("dqn", "ALE/Pong-v5"): (
         1024,

@@ -16,7 +16,7 @@ from playout.control.backend import ENVS, average, on_cpu
 
 Loss = Callable[[Any, Any], tuple[Array, dict[str, Array]]]  # (network, batch) -> loss, measures
 
-LARGE = 2**15  # weights in an array that costs more to copy than to update by itself
+LARGE = 2**17  # weights in an array that costs more to copy than to update by itself
 
 Flat = list[Array]
 
