@@ -15,7 +15,7 @@ from playout.runs.settings import changed, setting
 
 @dataclass(frozen=True)
 class ReinforceSettings(PolicyGradientSettings):
-    learning_rate: float = changed(PolicyGradientSettings, "learning_rate", 1e-2)
+    learning_rate: float = changed(PolicyGradientSettings, "learning_rate", 3e-3)
     rollout_steps: int = changed(PolicyGradientSettings, "rollout_steps", 64)
     baseline: bool = setting(True, "subtract a learned value from each return")
 
