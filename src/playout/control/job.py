@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding
 
 from playout.control import trees
 from playout.control.agent import Agent
@@ -92,7 +93,7 @@ class ControlJob(AgentJob):
 
     def save(self) -> Arrays:
         used = self.replay.rows_in_use(self.state.own.marks) if self.replay else 0
-        replay = jax.tree.map(lambda x: np.asarray(x)[:, :used], self.collector.replay)
+        replay = jax.tree.map(lambda x: _first_rows(x, used), self.collector.replay)
         return trees.to_arrays(self._saved() | {"replay": replay})
 
     def _saved(self) -> dict[str, Any]:
@@ -102,15 +103,30 @@ class ControlJob(AgentJob):
         """A checkpoint holds only the rows that have been in use."""
         seeds, used = len(self.collector.seeds), replay.rows_in_use(self.state.own.marks)
 
-        def of(rows: int) -> Any:
-            return jax.tree.map(
-                lambda x: np.zeros((seeds, rows, *x.shape[1:]), x.dtype), replay.layout()
-            )
-
-        ring = of(replay.rows)
+        saved = jax.tree.map(
+            lambda x: np.zeros((seeds, used, *x.shape[1:]), x.dtype), replay.layout()
+        )
         if arrays is not None:
-            saved = trees.from_arrays({"replay": of(used)}, arrays)["replay"]
-            if used == replay.rows:
-                return self.grid.put(saved, PER_STEP)
-            jax.tree.map(lambda whole, part: np.copyto(whole[:, :used], part), ring, saved)
-        return self.grid.put(ring, PER_STEP)
+            saved = trees.from_arrays({"replay": saved}, arrays)["replay"]
+        return jax.tree.map(lambda x: _padded(x, replay.rows, self.grid), saved)
+
+
+# Both go a device's share at a time, so as never to copy the unused rows of a large ring.
+def _first_rows(column: jax.Array, rows: int) -> np.ndarray:
+    shares = [np.asarray(shard.data)[:, :rows] for shard in column.addressable_shards]
+    return np.concatenate(shares, axis=2) if len(shares) > 1 else shares[0]
+
+
+def _padded(column: np.ndarray, rows: int, grid: Grid) -> jax.Array:
+    seeds, used, *rest = column.shape
+
+    def share(index: Any) -> np.ndarray:
+        own = column[:, :, index[2]]
+        if used == rows:
+            return own
+        whole = np.zeros((seeds, rows, *own.shape[2:]), own.dtype)
+        whole[:, :used] = own
+        return whole
+
+    layout = NamedSharding(grid.mesh, PER_STEP)
+    return jax.make_array_from_callback((seeds, rows, *rest), layout, share)

@@ -34,9 +34,13 @@ def make(env_id: str, count: int) -> Any:
     """Four grey 84x84 frames, up to 30 no-ops at reset, and a whole game's own score."""
     from ale_py.vector_env import AtariVectorEnv
 
+    class Games(AtariVectorEnv):
+        def close_extras(self, **_: Any) -> None:
+            del self.ale  # it stops only when freed, and ale-py reports any that is left at exit
+
     chosen = gymnasium.spec(env_id).kwargs
     kept = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
-    return AtariVectorEnv(
+    return Games(
         chosen["game"],
         count,
         frameskip=FRAME_SKIP,

@@ -135,6 +135,7 @@ class AtariSource(HostSource):
         make = functools.partial(atari.make, env_id, 1)
         super().__init__(env_id, env_id, make(), make)
         self.max_steps = atari.most_steps(env_id)
+        self.opened.append(self.envs)
 
     def open(self, count: int, worker_count: int | None, steps: float) -> HostEnvs:
         self.opened.append(vector.adapt(atari.make(self.label, count), borrowed=False))
