@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from harness import (
     HERE,
-    Results,
-    compile_our_bytecode,
     flags,
     our_seconds_to_score,
     peer_command,
     peer_seconds_to_score,
     playout_command,
     run,
+    run_parts,
     table,
     train_command,
 )
@@ -201,11 +200,7 @@ def main():
     parser.add_argument("--results", type=Path, default=HERE / "results" / "deep.json")
     args = parser.parse_args()
 
-    compile_our_bytecode()
-    results = Results(args.results)
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in args.parts:
-            parts[part](results, args, Path(scratch))
+    results = run_parts(parts, args)
     print(race_table(results))
     print(speed_table(results))
     print(feat_table(results))

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import venv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +112,16 @@ class Results:
 
     def of(self, work: str, library: str, measure: str) -> list[Any]:
         return [seed[measure] for seed in self.rows.get(f"{work}|{library}", {}).values()]
+
+
+def run_parts(parts: dict[str, Callable[..., None]], args: Any) -> Results:
+    """Runs the parts that `args.parts` names, each on (results, args, a scratch folder)."""
+    compile_our_bytecode()
+    results = Results(args.results)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in args.parts:
+            parts[name](results, args, Path(scratch))
+    return results
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -10,14 +10,13 @@ from statistics import mean, median
 import psutil
 from harness import (
     HERE,
-    Results,
-    compile_our_bytecode,
     flags,
     our_seconds_to_score,
     peer_command,
     peer_seconds_to_score,
     playout_command,
     run,
+    run_parts,
     table,
     train_command,
 )
@@ -189,11 +188,7 @@ def main():
     parser.add_argument("--results", type=Path, default=HERE / "results" / "ppo.json")
     args = parser.parse_args()
 
-    compile_our_bytecode()
-    results = Results(args.results)
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in args.parts:
-            parts[part](results, args, Path(scratch))
+    results = run_parts(parts, args)
     print(throughput_table(results))
     print(race_table(results, "warm"))
     print(race_table(results, "cold"))

@@ -10,7 +10,7 @@ from jax.lax import stop_gradient
 
 from playout.control.agent import State
 from playout.control.models import Networks, SoftActorCritic
-from playout.control.off_policy import Lesson, OffPolicy, ReplaySettings
+from playout.control.off_policy import LEAST_SPREAD, Lesson, OffPolicy, ReplaySettings
 from playout.control.optimiser import Flat
 from playout.control.replay import Batch
 from playout.control.settings import Anchored
@@ -71,7 +71,7 @@ class SAC(OffPolicy):
         temperature, usual_entropy = settings.temperature, 0.0
         if temperature is None:
             usual_entropy = settings.target_entropy * model.controls
-            unit = jnp.hypot(state.own.rewards.spread, 0.01 * state.own.rewards.mean)
+            unit = jnp.hypot(state.own.rewards.spread, LEAST_SPREAD * state.own.rewards.mean)
             tuned = jnp.exp(TEMPERATURE_PACE * fixed.actor.noise)
             temperature = settings.initial_temperature * tuned * unit
 

@@ -70,6 +70,11 @@ def average(tree: Any) -> Any:
     return jax.lax.pmean(tree, ENVS)
 
 
+def on_one_device(tree: Any) -> Any:
+    """Of arrays that every device holds, the first device's, without a copy."""
+    return jax.tree.map(lambda x: x.addressable_data(0), tree)
+
+
 def over_seeds(function: Callable[..., Any]) -> Callable[..., Any]:
     """Maps a function over the first axis of its arguments; one seed needs no batching."""
 

@@ -32,9 +32,8 @@ class Collector(Player, Protocol):
 
 def learn(agent: Agent, state: State, trajectory: Trajectory, key: Array, progress: Array) -> Any:
     lesson = agent.model.torso.senses.with_stacks(trajectory)
-    if (
-        lesson.successor_mask.size
-    ):  # an environment may blank its last mask, though the task goes on
+    # An environment may blank its last mask, though the task goes on.
+    if lesson.successor_mask.size:
         each = agent.model.spaces.actions.split_mask(lesson.successor_mask)
         opened = [mask | ~mask.any(axis=-1, keepdims=True) for mask in each]
         lesson = lesson._replace(successor_mask=jnp.concatenate(opened, axis=-1))

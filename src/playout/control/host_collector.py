@@ -64,10 +64,7 @@ class HostCollector(HostPlayer):
 
     def actor(self, weights: Any) -> Act:
         """On one device: a call this small is all overhead, and more devices add to it."""
-        weights, masked = (
-            jax.tree.map(lambda x: x.addressable_data(0), weights),
-            self.envs.spaces.masked,
-        )
+        weights, masked = backend.on_one_device(weights), self.envs.spaces.masked
 
         def act(records: np.ndarray, memory: Memory, noise: np.ndarray) -> Any:
             mask = records["mask"] if masked else None

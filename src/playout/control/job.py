@@ -9,7 +9,7 @@ from jax.sharding import NamedSharding
 
 from playout.control import trees
 from playout.control.agent import Agent
-from playout.control.backend import PER_STEP, SHARED, Grid
+from playout.control.backend import PER_STEP, SHARED, Grid, on_one_device
 from playout.control.collector import Collector
 from playout.control.evaluation import check
 from playout.control.replay import Replay
@@ -32,7 +32,7 @@ class AgentJob:
         self.longest = 0  # of the episodes seen in training
 
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
-        weights = jax.tree.map(lambda x: x.addressable_data(0), self.state.weights)
+        weights = on_one_device(self.state.weights)
         return check(self.judge, weights, step, until, self.max_steps, self.longest, stop)
 
     def save(self) -> Arrays:

@@ -12,12 +12,6 @@ from jax import Array
 
 from playout.control.backend import on_cpu
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": jnp.tanh,
-    "relu": jax.nn.relu,
-    "elu": jax.nn.elu,
-    "swish": jax.nn.swish,
-}
 HIDDEN_GAIN = math.sqrt(2)
 LARGEST_ORTHOGONAL = 2**17  # weights; larger random matrices are nearly so, and slow to factorise
 
@@ -59,7 +53,7 @@ def apply_layers(layers: Sequence[Layer], x: Array, activate: Callable[[Array], 
 
 def activation(name: str, layer_norm: bool) -> Callable[[Array], Array]:
     """A layer norm needs no gain of its own here, since a dense layer always follows."""
-    plain = ACTIVATIONS[name]
+    plain = getattr(jax.nn, name)
     return jax.jit(lambda x: plain(_standardised(x))) if layer_norm else plain
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from playout.runs.settings import setting
 
-ACTIVATIONS = ("tanh", "relu", "elu", "swish")
+ACTIVATIONS = ("tanh", "relu", "elu", "swish")  # as jax.nn names them
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,14 @@ class Sequences(Settings):
 
 @dataclass(frozen=True)
 class Minibatches:
+    """This and those below are added to a class of settings, before it."""
+
     batch_size: int = setting(512, "transitions in a gradient step, at most", low=1)
     epochs: int = setting(10, "passes over each round's transitions", low=1, high=1000)
 
 
 @dataclass(frozen=True)
 class Anchored:
-    """This and those below are added to a class of settings, before it."""
-
     kl_weight: float = setting(0.0, "reward it gives up for a nat of KL from `init`", low=0)
 
 
