@@ -30,6 +30,8 @@ CPU_OPTIONS = {
     # By default XLA aborts the process if one device waits 40 s for another, as after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": 2**30,
 }
+# Otherwise XLA picks kernels by timing them, and one seed gives another run at each compilation.
+GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
 
 @functools.cache
@@ -61,8 +63,14 @@ def on_cpu() -> bool:
 
 
 def jit(function: Callable[..., Any], donated: tuple[int, ...] = ()) -> Any:
-    options = CPU_OPTIONS if on_cpu() else None
-    return jax.jit(function, donate_argnums=donated, compiler_options=options)
+    return jax.jit(function, donate_argnums=donated, compiler_options=_compiler_options())
+
+
+def _compiler_options() -> dict[str, Any] | None:
+    if on_cpu():
+        return CPU_OPTIONS
+    chosen = any(name in os.environ.get("XLA_FLAGS", "") for name in GPU_OPTIONS)
+    return GPU_OPTIONS if jax.default_backend() == "gpu" and not chosen else None
 
 
 def average(tree: Any) -> Any:
