@@ -13,6 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 from toys import Cue, HostCue, OneStep, cli, cli_json, learn
 
 import playout
+from playout.control.backend import on_cpu
 from playout.control.convolution import CNN, convolve
 from playout.control.own_network import OwnNetwork
 from playout.envs.spaces import Spaces
@@ -172,6 +173,7 @@ class Eyes(eqx.Module):
         return jnp.concatenate([jnp.tanh(self.dense(seen.ravel())), observation["flip"]])
 
 
+@pytest.mark.skipif(not on_cpu(), reason="only a CPU needs them replaced")
 def test_an_own_networks_convolutions_are_replaced_by_equal_ones():
     own = OwnNetwork(Eyes, Spaces(Spot().observation_space, Spot.action_space), [(1,), (3, 8, 10)])
     rng = np.random.default_rng(0)
