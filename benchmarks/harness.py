@@ -24,6 +24,7 @@ REQUIREMENTS = {
         *("stable-baselines3==2.9.*", "sb3-contrib==2.9.*", "sbx-rl==0.28.*", "torch==2.13.0"),
         *("gymnasium[box2d]", "ale-py", "opencv-python-headless", JAX),
     ],
+    "trl": ["trl==1.21.*", "transformers==5.27.1", "torch==2.13.0"],
     "exact": ["quantecon>=0.11", "mabwiser==2.7.*"],
 }
 

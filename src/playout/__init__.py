@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from playout import bandit
-    from playout.api import Run, clone, evaluate, load, resume, solve, train
+    from playout import bandit, lm
+    from playout.api import clone, evaluate, load, resume, solve, train
     from playout.control.policy import Policy
     from playout.envs.contract import Env, Step
     from playout.errors import PlayoutError
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from playout.exact.mdp import MDP
     from playout.exact.planning import Solution
     from playout.runs.job import Score
+    from playout.runs.sitting import Run
 
 __all__ = [
     "MDP", "Bandit", "Env", "PlayoutError", "Policy", "Run", "Score", "Solution", "Step", "bandit",
-    "clone", "evaluate", "load", "resume", "solve", "train",
+    "clone", "evaluate", "lm", "load", "resume", "solve", "train",
 ]  # fmt: skip
 # Loaded on first use, so that a command or a worker imports only the framework that it needs.
 _HOMES = {
@@ -27,6 +28,7 @@ _HOMES = {
     "MDP": "exact.mdp",
     "PlayoutError": "errors",
     "Policy": "control.policy",
+    "Run": "runs.sitting",
     "Score": "runs.job",
     "Solution": "exact.planning",
     "Step": "envs.contract",
@@ -36,8 +38,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'playout' has no attribute {name!r}")
-    if name == "bandit":
-        return importlib.import_module("playout.bandit")
+    if name in ("bandit", "lm"):
+        return importlib.import_module(f"playout.{name}")
     return getattr(importlib.import_module(f"playout.{_HOMES.get(name, 'api')}"), name)
 
 

@@ -1,63 +1,20 @@
 """The functions that users call. Each imports a framework only once it needs one."""
 
-import functools
 import os
-import signal
-import time
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from playout import agents
+from playout import agents, lm
 from playout.errors import PlayoutError, unknown
-from playout.runs.config import Config, Evaluation, Setup
+from playout.runs.config import Evaluation, Setup
 from playout.runs.folder import RunFolder
-from playout.runs.job import Job, Score
-from playout.runs.loop import drive
-from playout.runs.plan import Plan, Position
-from playout.runs.progress import Progress
+from playout.runs.job import Score
+from playout.runs.plan import Plan
 from playout.runs.settings import build, declared
+from playout.runs.sitting import Folder, Run, Sitting, given_again
 
 if TYPE_CHECKING:
     from playout.control.policy import Policy
     from playout.exact.planning import Solution
-
-Folder = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Run:
-    """A run folder as `train` or `resume` left it. It can stand wherever a path can."""
-
-    path: Path
-    steps: int  # for each seed
-    seconds: float  # that this call took
-    steps_per_second: float  # without compilation and evaluation
-    score: Score | None  # a short evaluation; None if that was interrupted or too slow
-    reached: bool | None  # whether `until` was reached; None if it was not asked for
-    network: Any = field(default=None, repr=False)  # the user's own, if it was given
-
-    @functools.cached_property
-    def policy(self) -> "Policy":
-        return load(self)
-
-    @property
-    def metrics(self) -> list[dict[str, Any]]:
-        return RunFolder(self).rows()
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.path)
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM ended training, and the run has been saved."""
-
-    def __init__(self, run: Run, signal_number: int) -> None:
-        super().__init__(
-            f"Stopped by {signal.Signals(signal_number).name} and saved at step {run.steps:,}. "
-            f"Go on with `playout resume {run.path}`."
-        )
-        self.run, self.signal_number = run, signal_number
 
 
 def train(
@@ -77,7 +34,7 @@ def train(
     makes one, or a vector environment. `settings` are `seed`, `seeds`, `engine`, `workers`,
     `preset` and the algorithm's own, which `playout train ALGORITHM --help` lists.
     """
-    began = time.monotonic()
+    sitting = Sitting(quiet, load, {"network": settings.get("network")})
     known = [*declared(Plan), *declared(Setup), *declared(agents.settings_class(algorithm))]
     for name in settings.keys() - known:
         raise unknown("setting", name, known)
@@ -93,7 +50,7 @@ def train(
         name = f"{algorithm}-{config.environment.label}"
         folder = RunFolder.numbered(name) if out is None else RunFolder(out)
         with folder.created(config):
-            return _sit(job, folder, config, Position(), None, quiet, began, given.get("network"))
+            return sitting.end(folder, config, *sitting.train(job, folder, config))
 
 
 def clone(demonstrations: Any, env: Any, **settings: Any) -> Run:
@@ -113,34 +70,45 @@ def resume(
     env: Any = None,
     network: Any = None,
     expert: Any = None,
+    data: Any = None,
+    eval_data: Any = None,
+    reward: Any = None,
     trust: bool = False,
     quiet: bool = False,
 ) -> Run:
     """Goes on from a run's last checkpoint. `steps` and `minutes` are new totals.
 
-    `env`, `network` and `expert` are needed where they were objects, or their file has moved.
+    `env`, `network` and `expert`, or a language model's `data`, `eval_data` and `reward`, are
+    needed where they were objects, or their file has moved.
     """
-    began, folder = time.monotonic(), RunFolder(run)
-    network = network or getattr(run, "network", None)
+    given = given_again(run, network=network, data=data, eval_data=eval_data, reward=reward)
+    sitting, folder = Sitting(quiet, load, given), RunFolder(run)
     asked = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
     folder.read_config()  # a folder that is no run must not gain a lock file
     with folder.locked():
         config = folder.read_config()
-        at, arrays = folder.load() if folder.checkpoint_file.exists() else (Position(), None)
+        if folder.checkpoint_file.exists():
+            sitting.at, sitting.arrays = folder.load()
+        at = sitting.at
         plan = config.plan.extended(asked, at)
         if plan.until != config.plan.until:
             at.reached, at.evaluate_at = False, at.step
         config.plan = plan
+        if lm.made(config):
+            _refuse("a language model's run", env=env, network=network, expert=expert)
+            return lm.resume(sitting, folder, config, trust)
+        _refuse("this run", data=data, eval_data=eval_data, reward=reward)
         env = config.environment.loadable(trust) if env is None else env
 
         from playout.agents import runs
 
-        with runs.resumed_job(folder, config, env, trust, network=network, expert=expert) as job:
-            return _sit(job, folder, config, at, arrays, quiet, began, network)
+        again = {"network": given["network"], "expert": expert}
+        with runs.resumed_job(folder, config, env, trust, **again) as job:
+            return sitting.end(folder, config, *sitting.train(job, folder, config))
 
 
 def load(run: Folder, *, seed: int | None = None, network: Any = None, trust: bool = False) -> Any:
-    """A run's Policy, that of `seed` or of the first seed, or else a saved Bandit.
+    """A run's Policy, that of `seed` or of the first seed, or else a Bandit or language model.
 
     A standard policy needs none of the user's code, and so no `trust`. One with its own
     `network` loads that code by name, unless it is given again.
@@ -151,13 +119,15 @@ def load(run: Folder, *, seed: int | None = None, network: Any = None, trust: bo
         from playout.exact.bandits.live import Bandit
 
         return Bandit.load(run)
+    if lm.made(config):
+        return lm.load(run, trust=trust)
 
     from playout.agents import runs
 
     seeds = config.setup.all_seeds
     if seed is not None and seed not in seeds:
         raise PlayoutError(f"{folder.path} has seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
-    network = network or getattr(run, "network", None)
+    network = given_again(run, network=network)["network"]
     return runs.policies(folder, config, trust, network)[0 if seed is None else seeds.index(seed)]
 
 
@@ -178,17 +148,22 @@ def evaluate(
     A run is scored on its own environment unless `env` is given. `record` names a new .npz or .csv
     file for the episodes, as demonstrations.
     """
-    from playout.agents import runs, scoring
-    from playout.control.policy import Policy
-
     how = build(
         Evaluation, {"episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
     )
+    if isinstance(policy, str | os.PathLike) and lm.made(RunFolder(policy).read_config()):
+        _refuse("a language model's run", env=env, network=network, record=record)
+        options = {"rows": episodes, "seed": seed, "sample": sample, "max_new_tokens": max_steps}
+        return lm.evaluate(policy, trust=trust, quiet=True, **options)
+
+    from playout.agents import runs, scoring
+    from playout.control.policy import Policy
+
     if isinstance(policy, str | os.PathLike):
         folder = RunFolder(policy)
         config = folder.read_config()
         env = config.environment.loadable(trust) if env is None else env
-        policies = runs.policies(folder, config, trust, network or getattr(policy, "network", None))
+        policies = runs.policies(folder, config, trust, **given_again(policy, network=network))
         return scoring.score(policies, env, how, config.setup.workers, record)
     if env is None or not isinstance(policy, Policy):
         raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
@@ -220,33 +195,6 @@ def solve(
     return planning.solve(sources.resolve(mdp, log, **grid), how, policy)
 
 
-def _sit(
-    job: Job,
-    folder: RunFolder,
-    config: Config,
-    at: Position,
-    arrays: dict[str, Any] | None,
-    quiet: bool,
-    began: float,
-    network: Any,
-) -> Run:
-    """One sitting of a run: from `at` until it is finished or interrupted."""
-    title = f"{config.algorithm} on {config.environment.label} -> {folder.path}"
-    with Progress(title, config.plan, at, quiet) as progress:
-        job.restore(
-            at.step, arrays
-        )  # first, so that a checkpoint that does not fit changes nothing
-        folder.rewind_log(at)
-        if arrays is not None:  # before the plan, which may have made `at.reached` false
-            folder.save(at, arrays)
-            arrays.clear()  # replay may be gigabytes
-        folder.write_config(config)
-        progress.update(folder.rows())
-        score, caught = drive(job, folder, config.plan, at, progress)
-    reached = None if config.plan.until is None else at.reached
-    run = Run(
-        folder.path, at.step, time.monotonic() - began, at.steps_per_second, score, reached, network
-    )
-    if caught:
-        raise Interrupted(run, caught)
-    return run
+def _refuse(kind: str, **options: Any) -> None:
+    for name in (name for name, value in options.items() if value is not None):
+        raise PlayoutError(f"{name} does not apply to {kind}. Leave it out.")

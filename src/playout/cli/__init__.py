@@ -3,8 +3,6 @@
 import contextlib
 import gc
 import importlib
-import json
-import math
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +11,7 @@ from typing import Any, NoReturn, TextIO
 from playout import __version__
 from playout.cli.arguments import Parser, Result
 from playout.errors import PlayoutError, unknown
+from playout.runs.text import json_text
 
 COMMANDS = {
     "train": "train an algorithm on an environment",
@@ -21,6 +20,7 @@ COMMANDS = {
     "clone": "fit a policy to recorded demonstrations",
     "solve": "find an MDP's best policy, with an error bound",
     "bandit": "compare bandit strategies, fit one to a log, or value a policy from a log",
+    "lm": "train a language model, label answers, or compare it with its start",
     "demo": "reproduce a textbook result, with a picture",
     "list": "show the algorithms, environments, strategies and demos",
 }
@@ -48,7 +48,7 @@ def main(words: Sequence[str]) -> int:
         return 130
     with contextlib.suppress(BrokenPipeError):  # as under `| head`
         print(
-            json.dumps(_strict(result.data())) if args.json else result.text,
+            json_text(result.data()) if args.json else result.text,
             file=output,
             flush=True,
         )
@@ -81,12 +81,3 @@ def _diverted_output() -> TextIO:
     original = os.dup(1)
     os.dup2(2, 1)
     return os.fdopen(original, "w")
-
-
-def _strict(data: Any) -> Any:
-    """JSON has no infinity."""
-    if isinstance(data, dict):
-        return {key: _strict(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return list(map(_strict, data))
-    return None if isinstance(data, float) and not math.isfinite(data) else data

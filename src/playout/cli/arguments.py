@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from playout.errors import PlayoutError, unknown
-from playout.runs.settings import declared, kind_of
+from playout.runs.settings import declared, item_kind, kind_of
 
 
 class Result(NamedTuple):
@@ -41,12 +41,12 @@ class Parser(argparse.ArgumentParser):
                 continue
             kind, flag, default = kind_of(field), name.replace("_", "-"), field.default
             shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
-            text = field.metadata["help"] + ("" if default is None else f" ({shown})".lower())
+            text = field.metadata["help"] + ("" if default in (None, ()) else f" ({shown})".lower())
             options: dict[str, Any] = {"type": number, "metavar": "N"}
             if kind is tuple:
-                options["nargs"] = "*"
+                options = {"nargs": "*"} | ({} if item_kind(field) is str else options)
             elif kind is str:
-                options = {"metavar": "|".join(field.metadata["choices"])}
+                options = {"metavar": "|".join(field.metadata["choices"]) or "TEXT"}
             elif kind is Any:
                 options = {"metavar": "FILE"}
             elif kind is bool:
@@ -65,6 +65,9 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("run", metavar="RUN", help="a run folder")
         self.add_argument("--env", help="an id or file.py:Name, instead of the run's own")
         self.add_argument("--network", metavar="FILE", help="your own, if its file has moved")
+        self.add_trust()
+
+    def add_trust(self) -> None:
         self.add_argument(
             "--trust", action="store_true", help="let someone else's run load its code"
         )

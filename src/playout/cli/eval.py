@@ -22,4 +22,4 @@ def main(args: Namespace) -> Result:
         trust=args.trust,
         **args.settings,
     )
-    return Result(f"Return: {score}", lambda: asdict(score))
+    return Result(score.report(), lambda: asdict(score))

@@ -1,11 +1,12 @@
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from playout import agents, api
 from playout.cli.arguments import Parser, Result
 from playout.runs.config import Setup
 from playout.runs.plan import Plan
+from playout.runs.sitting import Interrupted, Run
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
@@ -36,16 +37,19 @@ def main(args: Namespace) -> Result:
     )
 
 
-def summary(training: Callable[[], api.Run]) -> Result:
+def summary(training: Callable[[], Run]) -> Result:
     try:
         run, status = training(), 0
         lines = [f"Saved {run.path}: {run.steps:,} steps, {run.seconds:.1f} s."]
-        lines.append(f"Return: {run.score or f'not measured; see `playout eval {run.path}`'}")
+        lines.append(
+            run.score.report() if run.score else f"Not scored; see `playout eval {run.path}`."
+        )
         if run.reached is not None:
             more = "Not confidently at the score asked for; resume with a larger --steps."
             lines.append("It holds the score asked for." if run.reached else more)
-    except api.Interrupted as stopped:
+    except Interrupted as stopped:
         run, status, lines = stopped.run, 128 + stopped.signal_number, [str(stopped)]
-    data = asdict(replace(run, network=None))
-    del data["network"]
-    return Result("\n".join(lines), lambda: {"run": str(data.pop("path")), **data}, status)
+    figures = ("steps", "seconds", "steps_per_second", "seconds_per_step", "reached")
+    data = {"run": str(run.path), **{name: getattr(run, name) for name in figures}}
+    data["score"] = run.score and asdict(run.score)
+    return Result("\n".join(lines), lambda: data, status)

@@ -38,6 +38,8 @@ MAX_WORKERS = 16
 SPIN_SECONDS = 500e-6  # waking a sleeping process costs as much as many cheap steps
 MOST_LATE = 0.04  # the share of recent messages that may come after the spin
 RESET, STEP, RECORDS, FAULT = b"R", b"S", b"O", b"F"
+# If an environment calls JAX, each worker would otherwise claim three quarters of a GPU's memory.
+SHARING_A_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 def workers_worth_starting(scratch: Copies, count: int, steps: float) -> int:
@@ -139,10 +141,11 @@ class Worker:
         self.count = count
         ours, theirs = socket.socketpair()
         setup = json.dumps([theirs.fileno(), count, spin])
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, setup],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env={**SHARING_A_GPU, **os.environ, "PYTHONPATH": path},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the trainer, which saves first

@@ -47,7 +47,7 @@ def _map_in(path: Path) -> str | None:
     """A text file is a map unless it has a table's heading."""
     if path.suffix.lower() not in (".txt", ".map", ""):
         return None
-    from playout.runs.tables import read_text
+    from playout.runs.reading import read_text
 
     text = read_text(path)
     return None if "state" in text[: 2**16].lower() else text

@@ -1,6 +1,7 @@
 """Confidence intervals."""
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -24,3 +25,13 @@ def mean_interval(samples: ArrayLike, confidence: float = 0.95) -> Interval:
     error = values.std(ddof=1) / math.sqrt(count)
     margin = float(stdtrit(count - 1, (1 + confidence) / 2) * error)
     return Interval(mean, mean - margin, mean + margin)
+
+
+def share_interval(hits: ArrayLike, confidence: float = 0.95) -> Interval:
+    """Wilson's interval for the mean of zeros and ones. It has a width even if all agree."""
+    values = np.asarray(hits, np.float64)
+    share, count = float(values.mean()), values.size
+    spread = NormalDist().inv_cdf((1 + confidence) / 2) ** 2 / count
+    margin = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    low, high = ((share + spread / 2 + side * margin) / (1 + spread) for side in (-1, 1))
+    return Interval(share, max(low, 0.0), min(high, 1.0))

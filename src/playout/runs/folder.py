@@ -43,7 +43,7 @@ class RunFolder:
         name = re.sub(r"[^\w.-]+", "-", name).strip("-")
         for number in itertools.count(1):
             folder = cls(Path("runs", name if number == 1 else f"{name}-{number}"))
-            with folder._writing(), contextlib.suppress(FileExistsError):
+            with folder.writing(), contextlib.suppress(FileExistsError):
                 folder.path.mkdir(parents=True)
                 break
         return folder
@@ -61,7 +61,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """One writer at a time. The system frees the lock of a process that was killed."""
         lock = filelock.FileLock(self.lock_file, blocking=False)
-        with self._writing():
+        with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
@@ -93,7 +93,7 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         text = json.dumps({"format": FORMAT, **asdict(config)}, indent=2, allow_nan=False)
-        with self._writing():
+        with self.writing():
             replace_file(self.config_file, f"{text}\n".encode())
 
     def read_config(self) -> Config:
@@ -114,7 +114,7 @@ class RunFolder:
             return Config.from_json(config)
 
     def log(self, rows: Sequence[Row]) -> None:
-        with self._writing(), self.log_file.open("ab") as file:
+        with self.writing(), self.log_file.open("ab") as file:
             file.write("".join(json.dumps(row) + "\n" for row in rows).encode())
 
     def rows(self) -> list[Row]:
@@ -124,17 +124,17 @@ class RunFolder:
             return [json.loads(line) for line in written.split(b"\n")[:-1] if line.strip()]
 
     def rewind_log(self, position: Position) -> None:
-        with self._writing(), self.log_file.open("ab") as file:
+        with self.writing(), self.log_file.open("ab") as file:
             file.truncate(min(position.log_bytes, file.tell()))
 
     def save(self, position: Position, arrays: Arrays) -> None:
-        with self._writing(), self.log_file.open("ab") as file:
+        with self.writing(), self.log_file.open("ab") as file:
             os.fsync(file.fileno())
             position.log_bytes = file.tell()
         # safetensors writes an array's memory as it lies, whatever its strides.
         tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         metadata = {"position": json.dumps(asdict(position))}
-        with self._writing():
+        with self.writing():
             replace_file(self.checkpoint_file, lambda path: _write_tensors(path, tensors, metadata))
 
     def load(self, prefix: str | tuple[str, ...] = "") -> tuple[Position, dict[str, np.ndarray]]:
@@ -167,7 +167,7 @@ class RunFolder:
             ) from error
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

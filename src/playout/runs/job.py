@@ -59,6 +59,10 @@ class Score:
             text += f"; {self.unfinished} did not end and count as far as they got (see max_steps)"
         return f"{text}\n{self.exact}" if self.exact else text
 
+    def report(self) -> str:
+        """As a command prints it."""
+        return f"Return: {self}"
+
 
 @dataclass(frozen=True)
 class Verdict:

@@ -16,13 +16,19 @@ from playout.runs.progress import Progress
 
 SAVE_EVERY = 5.0  # seconds
 SAVING_SHARE = 0.025  # of the run's time, at most
+DISK_SPEED = 1e9  # bytes a second: a guess, until the first save has been timed
 EVALUATION_SHARE = 0.2  # of training, once under way, when `until` asks for evaluations
 ADVANCE_SECONDS = 0.1  # long enough to hide the cost of a call, short enough to answer Ctrl-C
 MAX_ROUNDS = 64
 
 
 def drive(
-    job: Job, folder: RunFolder, plan: Plan, at: Position, progress: Progress
+    job: Job,
+    folder: RunFolder,
+    plan: Plan,
+    at: Position,
+    progress: Progress,
+    checkpoint_bytes: int = 0,
 ) -> tuple[Score | None, int | None]:
     """Moves `at` to the end of the plan or to a signal, and leaves a checkpoint either way.
 
@@ -30,6 +36,7 @@ def drive(
     """
     with _caught_signals() as caught:
         loop = _Loop(job, folder, plan, at, progress, caught)
+        loop.save_at += checkpoint_bytes / DISK_SPEED / SAVING_SHARE
         with contextlib.suppress(Stopped):
             loop.train()
         loop.save()

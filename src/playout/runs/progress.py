@@ -1,10 +1,11 @@
 """Progress on standard error: a live score curve on a terminal, plain lines anywhere else."""
 
+import contextlib
 import datetime
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,14 @@ NO_EPISODE = (
 class Curve:
     """The mean return over a whole run in bounded memory: neighbours merge when it fills up."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "return") -> None:
+        """Rows that have no episodes are followed by another `name`, such as their loss."""
         self.points: list[np.ndarray] = []  # each [2, seeds]: the sum of returns, and their weight
-        self.rows_per_point, self.rows = 1, 0
+        self.name, self.rows_per_point, self.rows = name, 1, 0
 
     def add(self, row: Row) -> None:
+        if self.name != "return":
+            row = {"episodes": row.get(self.name) is not None, "return": row.get(self.name)}
         if not row.get("episodes"):
             return
         returns = row.get("seed_returns") or [row["return"]]
@@ -68,9 +72,11 @@ class Curve:
 class Progress:
     """Redraws from a thread of its own, so that a slow round never leaves the screen still."""
 
-    def __init__(self, title: str, plan: Plan, at: Position, quiet: bool) -> None:
+    def __init__(
+        self, title: str, plan: Plan, at: Position, quiet: bool, follow: str = "return"
+    ) -> None:
         self.title, self.plan, self.at, self.quiet = title, plan, at, quiet
-        self.curve, self.plays = Curve(), False
+        self.curve, self.plays = Curve(follow), False
         self.began = time.monotonic() - at.seconds
         self.finished = threading.Event()
         show = self._show_live if sys.stderr.isatty() else self._show_plain
@@ -96,9 +102,13 @@ class Progress:
     def line(self) -> str:
         at, plan, seconds = self.at, self.plan, time.monotonic() - self.began
         parts = [f"step {at.step:,}" + (f" of {plan.steps:,}" if plan.steps else "")]
-        parts += [f"return {mean:,.2f}" for mean in self.curve.means()[-1:]]
-        if at.step:
-            parts.append(f"{at.steps_per_second:,.0f} steps/s")
+        parts += [f"{self.curve.name} {mean:,.2f}" for mean in self.curve.means()[-1:]]
+        if speed := at.steps_per_second:
+            parts.append(
+                f"{speed:,.{int(speed < 10)}f} steps/s"
+                if speed > 1
+                else f"{1 / speed:.2f} s a step"
+            )
         parts.append(f"{_duration(seconds)} so far")
         if at.step and not self.finished.is_set():
             left = min(plan.seconds - at.seconds, plan.steps_left(at) * at.seconds / at.step)
@@ -125,6 +135,29 @@ class Progress:
                 curve = "".join(line + "\n" for line in self.curve.draw())
                 parts = (self.title + "\n", "bold"), (curve, "cyan"), self.line()
                 live.update(Text.assemble(*parts), refresh=True)
+
+
+@contextlib.contextmanager
+def waiting(text: str, quiet: bool) -> Iterator[None]:
+    """Says what is going on outside the loop, for as long as it does."""
+    began, finished = time.monotonic(), threading.Event()
+
+    def show() -> None:
+        while not finished.wait(max(PLAIN_EVERY, (time.monotonic() - began) / 50)):
+            line = f"{text} | {_duration(time.monotonic() - began)} so far"
+            print(line, end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
+
+    thread = threading.Thread(target=show, daemon=True)
+    if not quiet:
+        thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        if not quiet:
+            thread.join()
+            if sys.stderr.isatty():
+                print("\x1b[2K", end="", file=sys.stderr, flush=True)
 
 
 def _duration(seconds: float) -> str:

@@ -46,11 +46,18 @@ def declared(cls: Any) -> dict[str, dataclasses.Field[Any]]:
 
 
 def kind_of(field: dataclasses.Field[Any]) -> Any:
-    """bool, int, float, str or tuple (of integers), None allowed or not; or Any, unchecked."""
+    """bool, int, float, str or tuple, None allowed or not; or Any, unchecked."""
     hint: Any = field.type
     if isinstance(hint, types.UnionType):
         hint = typing.get_args(hint)[0]
     return typing.get_origin(hint) or hint
+
+
+def item_kind(field: dataclasses.Field[Any]) -> Any:
+    """int, float or str, for a tuple."""
+    hint: Any = field.type
+    inner = typing.get_args(hint)[0]
+    return typing.get_args(inner)[0] if isinstance(hint, types.UnionType) else inner
 
 
 def build(cls: type[S], values: Mapping[str, Any]) -> S:
@@ -68,16 +75,18 @@ def to_json(settings: Any) -> dict[str, Any]:
     return {k: v if isinstance(v, plain) else UNNAMED for k, v in vars(settings).items()} | named
 
 
-def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
-    kind = kind_of(field)
+def _checked(field: dataclasses.Field[Any], value: Any, kind: Any = None) -> Any:
+    kind = kind or kind_of(field)
     if kind is Any:
         return value
     if kind is tuple:
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_number(field, int, item) for item in items)
+        return tuple(_checked(field, item, item_kind(field)) for item in items)
     if kind is str:
-        if value not in field.metadata["choices"]:
-            raise unknown(field.name, str(value), field.metadata["choices"])
+        if (choices := field.metadata["choices"]) and value not in choices:
+            raise unknown(field.name, str(value), choices)
+        if not isinstance(value, str):
+            raise PlayoutError(f"{field.name} must be text, not {value!r}.")
         return value
     if kind is bool:
         if value not in (True, False):

@@ -5,22 +5,20 @@ import io
 import itertools
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from bs4.dammit import UnicodeDammit
 from python_calamine import CalamineWorkbook
 
 from playout.errors import PlayoutError
 from playout.runs.files import replace_file
 from playout.runs.numbers import NumberStyle
+from playout.runs.reading import heading_key, read_bytes, read_text
 from playout.runs.spelling import FORMULA, clean_names, name_keys
 
-MAX_BYTES = 2**32
 HEADER_WITHIN = 100  # rows
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1", "x"), True)
@@ -29,34 +27,16 @@ TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "0", ""), False)
 Wanted = Mapping[str, Sequence[str]]  # a column's role -> the headings that it may have
 
 
-def heading_key(heading: Any) -> str:
-    """`Next State`, `next-state` and `NextState` are all `next_state`; `Reward ($)` is `reward`.
-
-    An index stays: `obs[2]` is `obs_2`.
-    """
-    plain = unicodedata.normalize("NFKC", str(heading or "")).casefold()
-    return re.sub(r"(?<=\w)\s*(?!\[\d+\]\s*$)[(\[].*[)\]]\s*$|[\W_]+", "", plain)
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, or what Windows and Excel write instead."""
-    return UnicodeDammit(_read(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-
-
-def _read(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise PlayoutError(f"{path} is past the limit of {MAX_BYTES // 2**30} GB for a table.")
-        return path.read_bytes()
-    except OSError as error:
-        raise PlayoutError(f"Cannot read {path}: {error.strerror}.") from error
-
-
 class Table:
     """Cells as text, by role. Rows keep the numbers that a spreadsheet would show."""
 
-    def __init__(self, source: Any, required: Wanted, optional: Wanted | None = None) -> None:
-        """`source` is a file, a pandas or Polars frame, or a mapping of columns."""
+    def __init__(
+        self, source: Any, required: Wanted, optional: Wanted | None = None, verbatim: bool = False
+    ) -> None:
+        """`source` is a file, a pandas or Polars frame, or a mapping of columns.
+
+        `verbatim` cells keep the spaces around them, which matter to a language model.
+        """
         self.separator = ""  # stays empty where cells had types of their own
         self.merged: list[str] = []  # spellings that `names` took for another
         if isinstance(source, str | os.PathLike):
@@ -68,10 +48,10 @@ class Table:
             self.label, first = "The table", 1
             header, cells = _frame(source)
             self._header_among([("", [header])], required)
-        cells = cells.select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
-        filled = ~cells.select(pl.all_horizontal(pl.all().is_null())).to_series()
+        stripped = cells.select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
+        filled = ~stripped.select(pl.all_horizontal(pl.all().is_null())).to_series()
         self.rows = first + np.flatnonzero(filled.to_numpy())
-        self.cells = cells.filter(filled)
+        self.cells = (cells if verbatim else stripped).filter(filled)
         if not len(self.rows):
             raise PlayoutError(f"{self.label} has a header but no rows.")
         self.header = header
@@ -185,7 +165,8 @@ class Table:
         self.separator, row, header = self._header_among(tops, required)
         body = text[sum(map(len, lines[: row + 1])) :]
         if f'{self.separator} "' in body[: 2**16]:  # typed with a space before each quoted cell
-            body = body.replace(f'{self.separator} "', f'{self.separator}"')
+            spaced = rf'(^|{re.escape(self.separator)}) ?("(?:[^"]|"")*+")'
+            body = re.sub(spaced, r"\1\2", body, flags=re.MULTILINE)
         # A first line of our own fixes the width, with one more column to catch overlong rows.
         names = self.separator.join(map(str, range(len(header) + 1)))
         body = re.sub(r"\r\n?", "\n", f"{names}\n{body}")
@@ -209,7 +190,7 @@ class Table:
         return header, row + 2, cells
 
     def _sheet(self, path: Path, required: Wanted) -> tuple[list[str], int, pl.DataFrame]:
-        content = io.BytesIO(_read(path))
+        content = io.BytesIO(read_bytes(path))
         try:  # Polars's own route to this reader rounds numbers below a header to nine places
             book = CalamineWorkbook.from_filelike(content)
             sheets = {

@@ -1,5 +1,7 @@
-"""Plain tables for a terminal."""
+"""Text for a terminal or a script."""
 
+import json
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -17,6 +19,24 @@ def columns_text(
         ).rstrip()
         for row in cells
     )
+
+
+def json_text(data: Any, indent: int | None = None) -> str:
+    return json.dumps(_strict(data), indent=indent)
+
+
+def _strict(data: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(data, dict):
+        return {key: _strict(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_strict, data))
+    return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def shown(text: str) -> str:
+    """Keeps lines and tabs, and spells out what a terminal would obey."""
+    return "".join(c if c in "\n\t" else _printable(c) for c in text)
 
 
 def _printable(cell: Any) -> str:

@@ -12,7 +12,8 @@ from playout.control.demonstrations import Demonstrations
 from playout.envs.parts import Named, Part
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
-from playout.runs.tables import Table, heading_key, write_csv
+from playout.runs.reading import heading_key
+from playout.runs.tables import Table, write_csv
 
 BESIDE = r"(reward|return|step|timestep|t|index|id|info|unnamed\d*|next.*)s?|"  # and no heading
 

@@ -1,0 +1,179 @@
+"""The evidence: a trained model beside its start, on rows that it never trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from playout.lm import forms, hardware
+from playout.lm.data import Item
+from playout.lm.encoding import Tokens
+from playout.lm.job import Task
+from playout.lm.model import Model
+from playout.lm.settings import Judging
+from playout.lm.storage import Source, is_classifier
+from playout.maths.intervals import Interval, mean_interval, share_interval
+from playout.maths.preferences import wins
+from playout.runs.job import Score, Stop
+from playout.runs.text import columns_text, shown
+
+UNPAID_ANSWERS = 8  # prompts that are answered where no reward would judge them
+SHOWN, SHOWN_CHARACTERS = 3, 300
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Each is a mean with its 95% interval, as {"mean", "low", "high"}."""
+
+    before: dict[str, float] | None
+    after: dict[str, float]
+    change: dict[str, float] | None  # row by row, so it is tighter than the two would suggest
+
+    @classmethod
+    def of(cls, before: Any, after: Any) -> "Measure":
+        if before is None:
+            return cls(None, interval(after)._asdict(), None)
+        change = interval(np.subtract(after, before, dtype=float), shares=False)
+        return cls(interval(before)._asdict(), interval(after)._asdict(), change._asdict())
+
+
+@dataclass(frozen=True)
+class Comparison(Score):
+    """As a Score it is the first measure, after training."""
+
+    measures: dict[str, Measure] = field(default_factory=dict)
+    samples: list[dict[str, Any]] = field(default_factory=list)
+
+    def report(self) -> str:
+        return str(self)
+
+    def __str__(self) -> str:
+        rows = [[name, *map(_spelt, vars(one).values())] for name, one in self.measures.items()]
+        lines = [f"On {self.episodes:,} held-out rows, with 95% intervals:"]
+        lines.append(columns_text(["", "before", "after", "change"], rows))
+        for sample in self.samples[:SHOWN]:
+            lines.append("")
+            for name in ("prompt", "before", "after"):
+                text = " ".join(forms.as_text(sample[name]).split())
+                if len(text) > SHOWN_CHARACTERS:
+                    text = f"{text[: SHOWN_CHARACTERS // 2]} ... {text[-SHOWN_CHARACTERS // 2 :]}"
+                lines.append(f"{name + ':':<8}{shown(text)}")
+        return "\n".join(lines)
+
+
+class Answers(NamedTuple):
+    ids: list[np.ndarray]
+    texts: list[str]
+    finished: np.ndarray
+    rewards: dict[str, np.ndarray]
+
+
+def interval(values: Any, shares: bool = True) -> Interval:
+    """Of the values that are not NaN."""
+    known = np.asarray(values, float)
+    if not len(known := known[~np.isnan(known)]):
+        return Interval(np.nan, np.nan, np.nan)
+    return (
+        share_interval(known)
+        if shares and np.isin(known, (0, 0.5, 1)).all()
+        else mean_interval(known)
+    )
+
+
+def answer(
+    task: Task,
+    model: Model,
+    items: Sequence[Item],
+    temperature: float,
+    rng: np.random.Generator,
+    stop: Stop = bool,
+) -> Answers:
+    ids = task.sampler(model, temperature, stop)([item.prompt for item in items], rng)
+    texts = list(map(task.encoder.text, ids))
+    rewards = task.rewards([item.example for item in items], texts, ids) if task.rewards else {}
+    return Answers(ids, texts, np.array(list(map(task.encoder.finished, ids))), rewards)
+
+
+def compare(task: Task, trained: Source, how: Judging) -> Comparison:
+    """The two models are opened in turn, so that this needs less memory than training did."""
+    items = task.held_out[: how.rows]
+    with hardware.explaining_memory():
+        after = _Look(task, trained, items, how)
+        is_new = task.classifier and not is_classifier(task.source.config())
+        before = None if is_new else _Look(task, task.source, items, how, after)
+    measures = _on_given_replies(task, items, before, after)
+    samples = []
+    if before and not task.classifier:
+        old, new = before.answers, after.answers
+        paid = {name: Measure.of(old.rewards[name], new.rewards[name]) for name in new.rewards}
+        measures = paid | measures
+        measures["kl"] = Measure(
+            None, interval(after.drawn_scores - before.drawn_scores, False)._asdict(), None
+        )
+        measures["length"] = Measure.of(*([len(ids) for ids in one.ids] for one in (old, new)))
+        measures["finished"] = Measure.of(old.finished, new.finished)
+        for item, *texts in zip(items, old.texts, new.texts, strict=False):
+            prompt = item.example.prompt or task.encoder.text(item.prompt)
+            samples.append({"prompt": prompt, "before": texts[0], "after": texts[1]})
+    mean, low, high = next(iter(measures.values())).after.values()
+    return Comparison(mean, low, high, len(items), (mean,), measures=measures, samples=samples)
+
+
+class _Look:
+    """What one model makes of the rows. The start also scores what the `trained` one drew."""
+
+    def __init__(
+        self,
+        task: Task,
+        source: Source,
+        items: list[Item],
+        how: Judging,
+        trained: "_Look | None" = None,
+    ) -> None:
+        model = task.model(source, trained.precision if trained else None)
+        self.precision: str = model.precision
+        replies = [reply for item in items for reply in item.replies]
+        if task.classifier:
+            found = model.each(replies, lambda texts: model.rate(texts)[:, 0].tolist())
+        else:
+            found = model.log_likelihoods(replies)
+        self.scores = np.array([sum(reply) for reply in found]).reshape(len(items), -1)
+        if task.classifier:
+            return
+        items = items if task.rewards else items[:UNPAID_ANSWERS]
+        rng, temperature = np.random.default_rng(how.seed), task.settings.temperature
+        self.answers = answer(task, model, items, temperature * how.sample, rng)
+        if trained is None:  # a KL is an average over draws, whatever the answers were
+            drawn = self.answers.ids
+            if not how.sample:
+                drawn = task.sampler(model, temperature)([item.prompt for item in items], rng)
+            texts = map(Tokens.of, (item.prompt for item in items), drawn)
+            self.drawn: list[list[Tokens]] = [[text] for text in texts]
+        self.drawn_scores = np.ravel(model.log_likelihoods((trained or self).drawn, temperature))
+
+
+def _on_given_replies(
+    task: Task, items: list[Item], before: _Look | None, after: _Look
+) -> dict[str, Measure]:
+    if task.settings.needs == "prompt":
+        return {}
+    if task.settings.needs == "reply":
+        assert before is not None
+        tokens = np.array([sum(len(text.targets) for text in item.texts) for item in items])
+        return {"loss": Measure.of(*(-look.scores[:, 0] / tokens for look in (before, after)))}
+    margin, old = after.scores @ (1, -1), before and before.scores @ (1, -1)
+    if not task.classifier:  # DPO's implicit reward, which starts at zero
+        margin, old = task.settings.beta * (margin - old), None
+    lengths = [[len(forms.as_text(reply)) for reply in item.example.replies] for item in items]
+    return {
+        "accuracy": Measure.of(None if old is None else wins(old), wins(margin)),
+        "longer_wins": Measure.of(None, wins(np.array(lengths) @ (1, -1))),
+        "margin": Measure.of(old, margin),
+    }
+
+
+def _spelt(found: dict[str, float] | None) -> str | None:
+    if found is None:
+        return None
+    return f"{found['mean']:z.3f} ({found['low']:z.3f} to {found['high']:z.3f})"

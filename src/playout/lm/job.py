@@ -1,0 +1,157 @@
+"""What the methods share as Jobs: the model in training, its reference, batches and updates."""
+
+import contextlib
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from playout.errors import PlayoutError
+from playout.lm import data, hardware, storage
+from playout.lm.data import Item
+from playout.lm.encoding import Encoder, Tokens
+from playout.lm.model import Model
+from playout.lm.optimiser import Optimiser
+from playout.lm.rewards import Rewards
+from playout.lm.sampling import Sampler
+from playout.lm.settings import Reward, Training
+from playout.lm.storage import Source
+from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
+
+Loss = Callable[[list[int]], dict[str, Tensor]]
+
+
+@dataclass
+class Task:
+    """All that a run is about."""
+
+    method: str
+    settings: Any
+    source: Source
+    encoder: Encoder
+    items: list[Item]
+    held_out: list[Item]
+    rewards: Rewards | None
+
+    @property
+    def classifier(self) -> bool:
+        return isinstance(self.settings, Reward)
+
+    @functools.cached_property
+    def longest(self) -> int:
+        """Of the texts that will be scored or sampled."""
+        items, more = self.items + self.held_out, self.settings.max_new_tokens
+        given = max((len(text.ids) for item in items for text in item.texts), default=0)
+        return max(given, max(len(item.prompt) for item in items) + more * (not self.classifier))
+
+    def model(self, source: Source | None = None, precision: str | None = None) -> Model:
+        device, precision = self.settings.device, precision or self.settings.precision
+        return Model(source or self.source, device, precision, self.longest, self.classifier)
+
+    def sampler(self, model: Model, temperature: float, stop: Stop = bool) -> Sampler:
+        return Sampler(model, self.encoder.ends, self.settings.max_new_tokens, temperature, stop)
+
+
+class TuningJob:
+    """A method adds `learn`, which takes one step on a batch of rows."""
+
+    round_steps = 1
+    follow: ClassVar[str] = "loss"  # the measure that progress shows
+    uses_reference = False
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.settings = task, task.settings
+        settings: Training = task.settings
+        self.model = model = task.model()
+        self.adapted = (
+            storage.with_adapters(model.network, settings.lora, settings.seed)
+            if settings.lora
+            else None
+        )
+        weights = {k: v for k, v in model.network.named_parameters() if v.requires_grad}
+        weights |= self.more_weights()
+        self._fit_hardware(sum(weight.numel() for weight in weights.values()))
+        self.optimiser = Optimiser(weights, settings.weight_decay, settings.max_grad_norm)
+        as_stored = model.dtype == task.source.config().dtype
+        if not settings.lora and model.precision != "fp32" and (task.source.base or not as_stored):
+            finer = task.source.network(torch.float32, task.classifier)
+            self.optimiser.set_masters(dict(finer.named_parameters()))
+        self.frozen: Model | None = None
+        self.stop: Stop = bool
+        self.rate = 0.0
+
+    def learn(self, rows: list[int], step: int) -> Row:
+        raise NotImplementedError
+
+    def more_weights(self) -> dict[str, Tensor]:
+        return {}
+
+    def update(self, units: Sequence[Sequence[Tokens]], loss: Loss) -> Row:
+        """One step of the optimiser. `loss` gives some units' share of each measure.
+
+        Shares are of the whole batch, so the gradient is the same however it is split.
+        """
+        totals: Counter[str] = Counter({"loss": 0.0})
+        for pack in self.model.packs(units):
+            if self.stop():
+                raise Stopped
+            shares = loss(pack)
+            self.optimiser.add(shares["loss"])
+            totals.update({name: share.detach() for name, share in shares.items()})
+        row = {name: float(total) for name, total in totals.items()}
+        row["grad_norm"] = self.optimiser.step(self.rate)
+        self.stop = bool  # a step that has changed the weights is seen through
+        return row
+
+    @contextlib.contextmanager
+    def reference(self) -> Iterator[Model]:
+        """The starting model, which scores in the same passes as the policy and so rounds alike."""
+        if self.adapted is not None:
+            with self.adapted.disable_adapter():
+                yield self.model
+            return
+        self.frozen = self.frozen or self.task.model(precision=self.model.precision)
+        self.frozen.micro_tokens = self.model.micro_tokens
+        yield self.frozen
+
+    def advance(self, step: int, progress: Sequence[float], stop: Stop) -> list[Row]:
+        settings = self.settings
+        warm = min(1, (step + 1) / (settings.warmup_steps + 1))
+        self.rate = settings.learning_rate * warm * (1 - progress[0] * (1 - settings.final_rate))
+        self.stop = stop
+        rows = data.batch(len(self.task.items), settings.batch_size, step, settings.seed)
+        try:
+            with hardware.explaining_memory(), torch.enable_grad():
+                return [self.learn(rows, step) | {"learning_rate": self.rate}]
+        finally:
+            self.optimiser.clear()
+
+    def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
+        raise Stopped  # the run ends with a comparison of its own, however long that takes
+
+    def save(self) -> Arrays:
+        return self.optimiser.save()
+
+    def restore(self, step: int, arrays: Arrays | None) -> None:
+        if arrays is not None:
+            self.optimiser.restore(arrays)
+
+    def _fit_hardware(self, trained: int) -> None:
+        model, settings = self.model, self.settings
+        size = model.dtype.itemsize
+        copies = 6 + 2 * size + size * (self.uses_reference and not settings.lora)
+        if (reserved := trained * copies) > (free := hardware.free_bytes(model.device)):
+            raise PlayoutError(
+                f"Training {trained:,} weights needs {reserved / 2**30:,.1f} GB more, and "
+                f"{free / 2**30:,.1f} GB is free. Train adapters instead, with --lora 16."
+            )
+        tokens, kept = hardware.passes(model.config, model.dtype, model.device, reserved)
+        model.micro_tokens = settings.micro_tokens or tokens
+        forced = {True: 0, False: sys.maxsize, None: max(kept, settings.micro_tokens or 0)}
+        model.keep_activations(forced[settings.checkpointing])
+        self.checkpoint_bytes = (8 + size) * trained

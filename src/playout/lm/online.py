@@ -1,0 +1,81 @@
+"""What PPO and GRPO share: answering prompts, and being paid for the answers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from playout.errors import PlayoutError
+from playout.lm import hardware
+from playout.lm.comparison import answer, interval
+from playout.lm.encoding import Tokens
+from playout.lm.job import TuningJob
+from playout.lm.model import Model
+from playout.lm.settings import Online
+from playout.runs.job import Row, Score, Stop, Stopped, Verdict
+
+HOPELESS = 10  # steps at the start in which nothing was paid
+
+
+class Rollouts(NamedTuple):
+    """A group of answers to each prompt in turn."""
+
+    texts: list[Tokens]
+    rewards: np.ndarray  # [answers]: NaN where no reward applies
+    finished: np.ndarray  # [answers]
+    measures: Row
+
+
+class OnlineJob(TuningJob):
+    settings: Online
+    follow = "reward"
+    unpaid = 0
+
+    @property
+    def uses_reference(self) -> bool:  # type: ignore[override]
+        return self.settings.beta > 0
+
+    def roll_out(self, rows: Sequence[int], rng: np.random.Generator) -> Rollouts:
+        settings, task = self.settings, self.task
+        items = [task.items[row] for row in rows for _ in range(settings.group_size)]
+        answers = answer(task, self.model, items, settings.temperature, rng, self.stop)
+        texts = [Tokens.of(item.prompt, ids) for item, ids in zip(items, answers.ids, strict=True)]
+        rewards, lengths = answers.rewards["reward"], [len(ids) for ids in answers.ids]
+        measures = {name: _mean(values) for name, values in answers.rewards.items()}
+        measures |= {"length": _mean(lengths), "finished": _mean(answers.finished)}
+        self.unpaid = self.unpaid + 1 if self.unpaid >= 0 and np.isnan(rewards).all() else -1
+        if self.unpaid >= HOPELESS:
+            raise PlayoutError(f"The reward was None for every answer in {HOPELESS} batches.")
+        return Rollouts(texts, rewards, answers.finished, measures)
+
+    def token_log_probs(self, model: Model, texts: list[Tokens]) -> list[Tensor]:
+        """Without gradients, in the very passes that an update on `texts` will make."""
+
+        def score(some: list[Tokens]) -> Sequence[Tensor]:
+            scored = model.score(some, self.settings.temperature)
+            return scored.log_probs.split(scored.counts)
+
+        return [only for (only,) in model.each([[text] for text in texts], score)]
+
+    def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
+        if until is None:
+            raise Stopped
+        held_out, rng = self.task.held_out, np.random.default_rng(0)
+        with hardware.explaining_memory():
+            rewards = answer(self.task, self.model, held_out, 0, rng, stop).rewards["reward"]
+        found = interval(rewards)
+        cost = len(held_out) // (2 * self.settings.batch_size * self.settings.group_size)
+        return Verdict(
+            Score(*found, len(rewards), (found.mean,)), found.mean >= until, max(1, cost)
+        )
+
+
+def joined(parts: Sequence[Tensor], indices: Sequence[int]) -> Tensor:
+    return torch.cat([parts[index] for index in indices])
+
+
+def _mean(values: Sequence[float] | np.ndarray) -> float | None:
+    known = np.asarray(values, float)
+    return float(np.nanmean(known)) if np.isfinite(known).any() else None

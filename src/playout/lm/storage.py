@@ -1,0 +1,259 @@
+"""Models on disk and on the hub: finding them, opening them, and writing a run's `model/`."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors
+import torch
+import transformers
+from torch import Tensor
+from transformers.utils.hub import cached_file
+
+from playout.errors import PlayoutError, describe
+from playout.lm.encoding import Encoder
+
+MODEL, ADAPTER = "model", "adapter"  # in a run folder
+
+
+class Source(NamedTuple):
+    name: str  # an absolute folder, or a name on the hub
+    remote_code: bool = False
+    revision: str | None = None
+
+    @classmethod
+    def find(cls, given: Any, remote_code: bool = False) -> "Source":
+        """A run stands for its model. A name on the hub is pinned to its present commit."""
+        if not isinstance(given, str | os.PathLike):
+            raise PlayoutError(
+                "Give a model by its hub name or its folder; `save_pretrained` makes one."
+            )
+        name, folder = os.fspath(given), Path(given).expanduser()
+        if folder.is_dir():
+            if (folder / ".lock").exists() or (folder / "metrics.jsonl").exists():
+                return cls.of_run(folder, remote_code)
+            return cls(str(folder.resolve()), remote_code)
+        if name.count("/") > 1 or name.startswith((".", "/", "~")) or folder.exists():
+            raise PlayoutError(f"There is no folder {name}. Give a model's folder or its hub name.")
+        if "/" in name and folder.parent.is_dir():
+            hint = f"There is no folder {name}, and the hub has no such model for you."
+        else:
+            hint = f"Cannot find the model {name} on the hub."
+        with _explained(hint):
+            file = cls(name)._file("config.json") or cls(name)._file("adapter_config.json")
+            if file is None:
+                raise ValueError("it has no config.json")
+        return cls(name, remote_code, Path(file).parent.name)
+
+    @classmethod
+    def of_run(cls, run: Path, remote_code: bool) -> "Source":
+        if not (run / MODEL).is_dir():
+            raise PlayoutError(
+                f"{run} has no {MODEL}/ folder. If it is a language model's run that was killed, "
+                f"`playout resume {run}` finishes it and writes one."
+            )
+        return cls(str((run / MODEL).resolve()), remote_code)
+
+    @property
+    def base(self) -> "Source | None":
+        """The model that this is an adapter for, if it is one."""
+        if self._file("config.json") or not (file := self._file("adapter_config.json")):
+            return None
+        base = json.loads(Path(file).read_bytes())["base_model_name_or_path"]
+        return Source.find(base, self.remote_code)
+
+    def config(self) -> Any:
+        with self._opening():
+            if base := self.base:
+                return base.config()
+            return transformers.AutoConfig.from_pretrained(self.name, **self._options)
+
+    def encoder(self) -> Encoder:
+        with self._opening():
+            if (base := self.base) and not self._file("tokenizer_config.json"):
+                return base.encoder()
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **self._options)
+            if not tokenizer("a", add_special_tokens=False).input_ids:
+                raise ValueError("it has no tokenizer; save one there with `save_pretrained`")
+            file = (base or self)._file("generation_config.json")
+            ends = json.loads(Path(file).read_bytes()).get("eos_token_id") if file else None
+            return Encoder(tokenizer, ends)
+
+    def network(self, dtype: torch.dtype, classifier: bool = False) -> Any:
+        """On the CPU, with any adapter merged. A classifier's new head starts at zero."""
+        with self._opening():
+            if base := self.base:
+                return _narrowed(self._merged(base.network(torch.float32, classifier)), dtype)
+            config, options = self.config(), dict(self._options)
+            kind: Any = transformers.AutoModelForCausalLM
+            if classifier:
+                kind = transformers.AutoModelForSequenceClassification
+                options |= {} if is_classifier(config) else {"num_labels": 1}
+            elif is_classifier(config):
+                raise ValueError("it is a reward model, which writes no text; it can be a --reward")
+            network, report = kind.from_pretrained(
+                self.name, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
+            )
+            for name in report["missing_keys"]:
+                if not name.startswith("score.") or is_classifier(config):
+                    raise ValueError(f"it has no weights for {name}, so it is not a causal model")
+                torch.nn.init.zeros_(network.get_parameter(name))
+            return network.eval()  # for good: dropout would make a ratio differ from 1
+
+    def _merged(self, base: Any) -> Any:
+        import peft
+
+        if not self._file("adapter_model.safetensors"):
+            raise ValueError("its adapter is not in safetensors, and a pickle is never opened")
+        adapted = peft.PeftModel.from_pretrained(
+            base, self.name, revision=self.revision, torch_device="cpu"
+        )
+        return adapted.merge_and_unload().requires_grad_().eval()
+
+    def _file(self, name: str) -> str | None:
+        options: Any = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False}
+        return cached_file(self.name, name, **options)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {"revision": self.revision, "trust_remote_code": self.remote_code}
+
+    def _opening(self) -> contextlib.AbstractContextManager[None]:
+        return _explained(f"Cannot open the model {self.name}.")
+
+
+def is_classifier(config: Any) -> bool:
+    return any(name.endswith("SequenceClassification") for name in config.architectures or ())
+
+
+def with_adapters(network: Any, rank: int, seed: int) -> Any:
+    """Adds LoRA to every linear layer in place, and returns peft's wrapper."""
+    import peft
+
+    transposed = any(type(layer).__name__ == "Conv1D" for layer in network.modules())
+    config = peft.LoraConfig(
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules="all-linear",
+        exclude_modules=["score"] if hasattr(network, "score") else None,
+        fan_in_fan_out=transposed,
+    )
+    with torch.random.fork_rng([]), _explained("Cannot add LoRA to this model."):
+        torch.default_generator.manual_seed(seed)
+        adapted = peft.get_peft_model(network, config, autocast_adapter_dtype=False)
+    if hasattr(network, "score"):
+        network.score.requires_grad_()
+    return adapted.eval()
+
+
+def export(
+    run: Path,
+    source: Source,
+    encoder: Encoder,
+    weights: Mapping[str, Tensor],
+    *,
+    classifier: bool,
+    lora: int,
+    dtype: torch.dtype,
+) -> None:
+    """Writes `source` with its trained `weights` as a model that plain transformers opens."""
+    network = source.network(torch.float32, classifier)
+    adapted = with_adapters(network, lora, 0) if lora else None
+    for name, weight in network.named_parameters():
+        if weight.requires_grad:
+            weight.data = weights[name].cpu()
+    if adapted is not None:
+        if not (classifier or source.base):  # else an adapter alone would not be the model
+            with _replaced(run / ADAPTER) as draft:
+                adapted.save_pretrained(draft, save_embedding_layers=False)
+        network = adapted.merge_and_unload()
+    if classifier:
+        _pad_apart(network, encoder)
+    else:
+        network.generation_config.eos_token_id = encoder.ends
+        try:
+            network.generation_config.validate(strict=True)
+        except ValueError:  # as with a temperature but no sampling; it would not be saved
+            network.generation_config = transformers.GenerationConfig(eos_token_id=encoder.ends)
+    with _replaced(run / MODEL) as draft:
+        _narrowed(network, dtype).save_pretrained(draft)
+        encoder.tokenizer.save_pretrained(draft)
+
+
+def _pad_apart(network: Any, encoder: Encoder) -> None:
+    """A classifier scores the last token that is not padding, so padding must not be an EOS."""
+    tokenizer = encoder.tokenizer
+    specials = [tokenizer.pad_token_id, *tokenizer.all_special_ids]
+    pad = next((token for token in specials if token not in (None, *encoder.ends)), None)
+    if pad is None:
+        tokenizer.add_special_tokens({"pad_token": "<|padding|>"})
+        if len(tokenizer) > network.get_input_embeddings().num_embeddings:
+            network.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    else:
+        tokenizer.pad_token_id = pad
+    for config in (network.config, network.config.get_text_config()):
+        config.pad_token_id = tokenizer.pad_token_id
+
+
+def _narrowed(network: Any, dtype: torch.dtype) -> Any:
+    """Buffers stay as they are: rotary frequencies in bf16 would be wrong."""
+    for weight in network.parameters():
+        weight.data = weight.data.to(dtype)
+    return network
+
+
+@contextlib.contextmanager
+def _replaced(folder: Path) -> Iterator[Path]:
+    """The folder is whole or, for a moment, absent."""
+    draft, old = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "old"))
+    for leftover in (draft, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    try:
+        with _hushed():
+            yield draft
+        if folder.exists():
+            folder.rename(old)
+        draft.rename(folder)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise PlayoutError(
+            f"Cannot write {folder}: {describe(error)}\nThe training is saved: mend that, then "
+            f"`playout resume {folder.parent}`."
+        ) from error
+    finally:
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    try:
+        with _hushed():
+            yield
+    except PlayoutError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        if "trust_remote_code" in str(error):
+            cause = "It has code of its own. Read that, then allow it with --trust-remote-code."
+        elif "model.safetensors" in cause:
+            cause += " Weights must be in safetensors: a pickle is never opened."
+        raise PlayoutError(f"{failure} {cause[:1].upper()}{cause[1:]}") from error
+
+
+@contextlib.contextmanager
+def _hushed() -> Iterator[None]:
+    """What transformers would warn of here, we check ourselves."""
+    log = transformers.utils.logging
+    level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(level)
+        if bars:
+            log.enable_progress_bar()

@@ -1,0 +1,115 @@
+"""One sitting of a run, from where it stands until it is finished or interrupted."""
+
+import functools
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from playout.runs.config import Config
+from playout.runs.folder import RunFolder
+from playout.runs.job import Job, Score
+from playout.runs.loop import drive
+from playout.runs.plan import Position
+from playout.runs.progress import Progress
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder as `train` or `resume` left it. It can stand wherever a path can."""
+
+    path: Path
+    steps: int  # for each seed
+    seconds: float  # that this call took
+    steps_per_second: float  # without compilation and evaluation
+    score: Score | None  # a short evaluation; None if that was interrupted or too slow
+    reached: bool | None  # whether `until` was reached; None if it was not asked for
+    load: Callable[["Run"], Any] = field(repr=False)
+    given: dict[str, Any] = field(repr=False)  # the user's objects, which a folder cannot hold
+
+    @functools.cached_property
+    def policy(self) -> Any:
+        return self.load(self)
+
+    @property
+    def seconds_per_step(self) -> float | None:
+        return 1 / self.steps_per_second if self.steps_per_second else None
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        return RunFolder(self).rows()
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+def given_again(run: Folder, **objects: Any) -> dict[str, Any]:
+    """Each object as it is given now, or else as a Run remembers it."""
+    earlier = run.given if isinstance(run, Run) else {}
+    return {name: earlier.get(name) if now is None else now for name, now in objects.items()}
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended training, and the run has been saved."""
+
+    def __init__(self, run: Run, signal_number: int) -> None:
+        super().__init__(
+            f"Stopped by {signal.Signals(signal_number).name} and saved at step {run.steps:,}. "
+            f"Go on with `playout resume {run.path}`."
+        )
+        self.run, self.signal_number = run, signal_number
+
+
+@dataclass
+class Sitting:
+    quiet: bool
+    load: Callable[[Run], Any]
+    given: dict[str, Any]
+    began: float = field(default_factory=time.monotonic)
+    at: Position = field(default_factory=Position)
+    arrays: dict[str, Any] | None = None  # the checkpoint's, if there is one
+
+    def train(
+        self,
+        job: Job,
+        folder: RunFolder,
+        config: Config,
+        follow: str = "return",
+        checkpoint_bytes: int = 0,
+    ) -> tuple[Score | None, int | None]:
+        """Returns the score, if there was time for one, and the signal, if there was one."""
+        at, arrays = self.at, self.arrays
+        title = f"{config.algorithm} on {config.environment.label} -> {folder.path}"
+        with Progress(title, config.plan, at, self.quiet, follow) as progress:
+            job.restore(at.step, arrays)  # first: a checkpoint that does not fit changes nothing
+            folder.rewind_log(at)
+            if arrays is not None:  # before the plan, which may have made `at.reached` false
+                folder.save(at, arrays)
+                arrays.clear()  # replay may be gigabytes
+            folder.write_config(config)
+            progress.update(folder.rows())
+            return drive(job, folder, config.plan, at, progress, checkpoint_bytes)
+
+    def end(
+        self, folder: RunFolder, config: Config, score: Score | None, caught: int | None
+    ) -> Run:
+        at, seconds = self.at, time.monotonic() - self.began
+        reached = None if config.plan.until is None else at.reached
+        run = Run(
+            folder.path,
+            at.step,
+            seconds,
+            at.steps_per_second,
+            score,
+            reached,
+            self.load,
+            self.given,
+        )
+        if caught:
+            raise Interrupted(run, caught)
+        return run
