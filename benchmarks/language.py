@@ -10,7 +10,6 @@ import shutil
 import statistics
 import sys
 import tempfile
-import zlib
 from pathlib import Path
 
 import harness
@@ -18,6 +17,7 @@ import numpy as np
 from harness import HERE, flags
 
 LAST_WORD = HERE.parent / "examples" / "last_word.py"
+ARBITRARY = f"{HERE}/peers/arbitrary.py:reward"
 # For each: the method, rows a step, steps, and the rows in one of TRL's passes that suit a CPU.
 WORK = {
     "SFT, 8 rows": ("sft", 8, 5, 1),
@@ -28,11 +28,6 @@ WORK = {
     "GRPO, 1 x 8 answers": ("grpo", 1, 6, 2),
 }
 GROUP, NEW_TOKENS = 8, 40
-
-
-def arbitrary(completions, **columns):
-    """Differs between answers, so that no group can be skipped."""
-    return [zlib.crc32(str(completion).encode()) / 2**32 for completion in completions]
 
 
 def read(file):
@@ -98,7 +93,7 @@ def speed(results, args, scratch):
         for work, (method, size, steps, micro) in WORK.items():
             count = size * steps * args.scale
             file = written(rows_for(method, args.data)[seed * count :][:count], scratch)
-            reward = {"reward": f"{__file__}:arbitrary"} if method == "grpo" else {}
+            reward = {"reward": ARBITRARY} if method == "grpo" else {}
             for library in args.libraries:
                 if library == "playout":
                     settings = dict(batch_size=size, epochs=1, max_new_tokens=NEW_TOKENS, seed=seed)
@@ -138,7 +133,7 @@ def race(results, args, scratch):
 
 
 def agreement(results, args, scratch):
-    """The first loss and gradient in fp32. Ours is read from Adam's mean, which is a tenth of it."""
+    """The first loss and gradient in fp32. Adam's first mean is a tenth of our gradient."""
     from safetensors.numpy import load_file
 
     pairs = [x for x in rows_for("dpo", args.data) if len(json.dumps(x)) < 600][:4]
@@ -152,7 +147,7 @@ def agreement(results, args, scratch):
             ours(args, scratch, method, written(rows, scratch), **exact)
             more = {"model": shutil.move(scratch / "run" / "model", scratch / "judge")}
         elif method == "grpo":
-            rows, more = rows_for("grpo", args.data)[:1], {"reward": f"{__file__}:arbitrary"}
+            rows, more = rows_for("grpo", args.data)[:1], {"reward": ARBITRARY}
             settings |= {
                 "max_completion_length": 12,
                 "loss_type": "dr_grpo",
@@ -183,7 +178,7 @@ def grpo_on_their_answers(args, rows, sampled):
     chosen = dict(
         variant="dr-grpo", precision="fp32", max_new_tokens=12, max_grad_norm=1e9, holdout=0
     )
-    given = {"data": rows, "eval_data": None, "reward": arbitrary}
+    given = {"data": rows, "eval_data": None, "reward": ARBITRARY}
     task, _ = training._task("grpo", args.model, settings.chosen("grpo", chosen), given, True)
     job, texts = grpo.Job(task), [Tokens.of(task.items[0].prompt, ids) for ids in sampled["ids"]]
     advantages = grpo.group_advantages(np.array([sampled["rewards"]]), "mean", False)

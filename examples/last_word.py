@@ -23,7 +23,7 @@ ribbon rice river road robot rocket rope rose saddle salt sand school shadow she
 shoe silver snake snow soap sock soup spider spoon star statue stone storm sugar swan sword table
 teacher temple tent thunder ticket tiger tomato tower train tree truck tunnel turtle umbrella
 valley village violin wagon wallet whale wheel window winter wolf wool zebra
-""".split()  # noqa: SIM905
+""".split()
 
 
 def rows(count: int, held_out: bool = False, seed: int = 0) -> list[dict]:

@@ -70,6 +70,7 @@ def resume(
     env: Any = None,
     network: Any = None,
     expert: Any = None,
+    model: Folder | None = None,
     data: Any = None,
     eval_data: Any = None,
     reward: Any = None,
@@ -78,10 +79,11 @@ def resume(
 ) -> Run:
     """Goes on from a run's last checkpoint. `steps` and `minutes` are new totals.
 
-    `env`, `network` and `expert`, or a language model's `data`, `eval_data` and `reward`, are
-    needed where they were objects, or their file has moved.
+    `env`, `network` and `expert`, or a language model's starting `model`, `data`, `eval_data` and
+    `reward`, are needed where they were objects, or their file has moved.
     """
-    given = given_again(run, network=network, data=data, eval_data=eval_data, reward=reward)
+    inputs = {"model": model, "data": data, "eval_data": eval_data, "reward": reward}
+    given = given_again(run, network=network, **inputs)
     sitting, folder = Sitting(quiet, load, given), RunFolder(run)
     asked = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
     folder.read_config()  # a folder that is no run must not gain a lock file
@@ -97,7 +99,7 @@ def resume(
         if lm.made(config):
             _refuse("a language model's run", env=env, network=network, expert=expert)
             return lm.resume(sitting, folder, config, trust)
-        _refuse("this run", data=data, eval_data=eval_data, reward=reward)
+        _refuse("this run", **inputs)
         env = config.environment.loadable(trust) if env is None else env
 
         from playout.agents import runs
@@ -153,8 +155,13 @@ def evaluate(
     )
     if isinstance(policy, str | os.PathLike) and lm.made(RunFolder(policy).read_config()):
         _refuse("a language model's run", env=env, network=network, record=record)
-        options = {"rows": episodes, "seed": seed, "sample": sample, "max_new_tokens": max_steps}
-        return lm.evaluate(policy, trust=trust, quiet=True, **options)
+        options: Any = {
+            "rows": episodes,
+            "seed": seed,
+            "sample": sample,
+            "max_new_tokens": max_steps,
+        }
+        return lm.evaluate(policy, trust=trust, **options)
 
     from playout.agents import runs, scoring
     from playout.control.policy import Policy

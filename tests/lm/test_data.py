@@ -64,6 +64,14 @@ def share(role, text):
             "<start>system\none<end>\n" + HI + "[yes<end>]",
         ),
         ({"prompt": "hi", "messages": [user("hi"), assistant("yes")]}, HI + "[yes<end>]"),
+        ({"messages": [user("hi"), assistant("yes")], "solution": "x"}, HI + "[yes<end>]"),
+        ({"text": "hi", "code": "yes"}, HI + "[yes<end>]"),
+        ({"prompt": "hi", "context": "one", "response": " yes"}, "hi\n\none[ yes<end>]"),
+        ({"instruction": "hi", "input": float("nan"), "output": "yes"}, HI + "[yes<end>]"),
+        (
+            {"instruction": "hi", "history": [["hi", "no"]], "output": "yes"},
+            f"{HI}no<end>\n{HI}[yes<end>]",
+        ),
         ({"chosen": SAID + " yes", "rejected": SAID + " no"}, SAID + "[ yes<end>]"),
     ],
 )
@@ -108,6 +116,22 @@ def test_transcripts_split_at_the_last_reply():
     assert marked(rows, "dpo", chat=True)[0] == f"{HI}one<end>\n{HI}[yes one<end>]"
 
 
+def test_a_worked_solution_never_gets_into_a_prompt():
+    assert marked([{"messages": [user("hi"), assistant("yes")], "solution": "x"}], "grpo") == HI
+
+
+def test_rows_with_nothing_to_imitate_are_dropped_and_counted():
+    good = {"prompt": "a", "completion": "b", "label": True}
+    rows = [good, good | {"label": False}, {"conversations": []}, {"messages": [user("hi")]}]
+    assert read(rows).counts == {"dropped for having no reply": 3}
+
+
+def test_a_template_gets_its_options_and_the_runs_own_date():
+    words = tiny.tokenizer("{{ strftime_now('%Y') }}{{ thinking is false }}" + tiny.CHAT)
+    how = settings.Reading(date="1999-01-31", template_options=("thinking=false",))
+    assert marked([{"question": "hi"}], "grpo", Encoder(words, None, how)) == f"1999True{HI}"
+
+
 def test_one_bos_and_the_prompt_tokens_of_inference():
     words = tiny.tokenizer("{{ bos_token }}" + tiny.CHAT, bos=True)
     rows = [{"messages": [user("hi"), assistant("yes")]}, {"prompt": "hi", "completion": "yes"}]
@@ -126,6 +150,9 @@ def test_sentencepiece_adds_no_space_before_a_reply():
     words = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>")
     (text,) = Encoder(words).replies("Answer: ", "yes")
     assert "".join(words.convert_ids_to_tokens(text.ids.tolist())) == "▁Answer:▁yes<end>"
+    words.backend_tokenizer.decoder = tokenizers.decoders.Metaspace(prepend_scheme="first")
+    answer = np.array([pieces.index("▁yes"), 0])
+    assert [Encoder(words).text(answer, prompt) for prompt in ("a", [user("a")])] == [" yes", "yes"]
 
 
 def test_a_model_with_no_template_gets_a_plain_one():
@@ -143,10 +170,10 @@ def test_a_template_that_rewrites_earlier_turns_gives_a_text_for_each():
 
 
 def test_a_template_that_begins_the_answer():
-    eager = Encoder(tiny.tokenizer(tiny.CHAT.replace("{% endif %}", "<think>{% endif %}")))
-    for reply in ("yes", "<think>yes"):
+    eager = Encoder(tiny.tokenizer(tiny.CHAT.replace("{% endif %}", "<x><think>\n{% endif %}")))
+    for reply in ("yes", "<think>\nyes"):
         rows = [{"messages": [user("hi"), assistant(reply)]}]
-        assert marked(rows, encoder=eager) == [f"{HI}<think>[yes<end>]"]
+        assert marked(rows, encoder=eager) == [f"{HI}<x><think>\n[yes<end>]"]
 
 
 def test_the_token_that_ends_a_turn_ends_an_answer():
@@ -163,8 +190,10 @@ def test_long_rows_are_shortened_or_dropped_and_counted():
     ]
     found = read(rows, max_length=64)
     assert found.counts == {
-        "dropped as longer than 64 tokens": 1, "shortened to 64 tokens": 1, "dropped for having no reply": 1,
-    }  # fmt: skip
+        "dropped as longer than 64 tokens": 1,
+        "shortened to 64 tokens": 1,
+        "dropped for having no reply": 1,
+    }
     assert [len(item.texts[0].ids) for item in found.items] == [64, 21]
     assert found.items[0].texts[0].ids[-1] != WORDS.eos_token_id  # it did not end there
     assert len(read(rows, "grpo", context=64, max_new_tokens=8).items) == 3
@@ -208,7 +237,7 @@ def test_every_container_gives_the_same_tokens():
     )
 
 
-@pytest.mark.parametrize("spell", [json.dumps, repr])
+@pytest.mark.parametrize("spell", [json.dumps, repr, lambda turns: str(np.array(turns))])
 def test_a_conversation_in_a_cell(spell):
     pl.DataFrame({"messages": [spell([user("hi"), assistant("yes")])]}).write_csv("a.csv")
     assert marked("a.csv") == [f"{HI}[yes<end>]"]
@@ -237,6 +266,12 @@ def test_a_bad_row_is_named_by_its_line(bad, cause):
         read("a.jsonl")
 
 
+def test_a_stray_byte_is_named_and_garbles_nothing():
+    Path("a.jsonl").write_bytes('{"text": "é"}\n'.encode() + b'{"text": "\xe9"}')
+    with pytest.raises(PlayoutError, match="line 2: this is not UTF-8"):
+        read("a.jsonl")
+
+
 def test_a_template_may_refuse_a_row():
     strict = "{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}"
     rows = [{"instruction": "a", "output": "b"}, {"instruction": "a", "output": "b", "system": "c"}]
@@ -253,6 +288,19 @@ def test_held_out_prompts_are_never_trained_on_by_any_method():
         assert [len(side) for side in sides] == [108, 12] and not trained & kept
         held.append(kept)
     assert held[0] == held[1] == held[2]
+
+
+def test_a_conversation_is_held_out_whole_unless_all_open_alike():
+    def held(opening):
+        talks = [
+            [user(opening(i)), assistant("a"), user(f"{i}"), assistant("b")] for i in range(40)
+        ]
+        items = read([{"messages": talk} for talk in talks], "ppo").items
+        return [item.example.prompt[0]["content"] for item in data.split(items, None)[1]]
+
+    assert len(set(found := held(lambda i: f"{i % 10}"))) == 1 and len(found) == 4
+    assert held(lambda i: "same") == ["same"] * 4
+    assert [len(side) for side in data.split(read(ROWS[:1]).items, None)] == [1, 0]
 
 
 def test_each_pass_deals_each_row_once():

@@ -60,7 +60,7 @@ def test_dpo_reaches_the_optimum(reference):
 
 
 def test_a_reward_model_recovers_the_differences(reference):
-    options = dict(batch_size=600, steps=60, learning_rate=0.002)
+    options = dict(batch_size=600, steps=120, learning_rate=0.001)
     judge = tiny.train("reward", preferences(), reference, **options).policy
     scores = np.array([judge.score("q", answer) for answer in REWARDS])
     assert scores - scores[0] == pytest.approx([0, 1, -1, 2], abs=0.05)
@@ -119,14 +119,14 @@ def test_the_overlong_penalty_grows_over_the_last_tokens():
     assert (advantages - advantages[0]).tolist() == [0, 0, -0.5, -1]
 
 
-@pytest.mark.parametrize(("kind", "lora"), [("gpt2", 0), ("llama", 8), ("mistral", 0)])
+@pytest.mark.parametrize(("kind", "lora"), [("gpt2", 0), ("qwen3", 8), ("mistral", 0)])
 def test_default_rates_learn_what_holds_on_unseen_prompts(kind, lora):
-    prompts = [" ".join(words) for words in itertools.product(WORDS, repeat=3)]
+    prompts = [" ".join(words) for words in itertools.product(WORDS[:4], repeat=4)]
     rows = [{"prompt": p, "chosen": " yes", "rejected": " no"} for p in prompts]
     options = dict(model=tiny.folder(kind), holdout=20, lora=lora)
     for method in ("dpo", "reward"):
         assert tiny.train(method, rows, **options).score.mean == 1
-    run = tiny.train("sft", rows, steps=150, **options)
+    run = tiny.train("sft", rows, steps=80, **options)
     assert run.score.measures["loss"].change["high"] < -2
     assert {sample["after"] for sample in run.score.samples} == {" yes"}
 

@@ -31,6 +31,8 @@ def test_exact():
     assert paid("exact", [*right, "Paris or Rome", ""], answer="Paris") == [1, 1, 1, 1, 0, 0]
     assert paid("exact", ["5", "-5", ".5", "5."], answer=5.0) == [1, 0, 0, 1]
     assert paid("exact", ["a", "b", "c"], answer=["a", "b"]) == [1, 1, 0]
+    assert paid("exact", ["a", "b", "c"], answer={"value": "a", "aliases": ["b"]}) == [1, 1, 0]
+    assert paid("exact", [r"So \boxed{1072}.", "1,072", "1,0,72"], answer=GSM8K) == [1, 1, 0]
 
 
 def test_maths():
@@ -38,6 +40,9 @@ def test_maths():
     assert paid("maths", [*right, "24", "1072, so 7", ""], answer=GSM8K) == [1, 1, 1, 1, 0, 0, 0]
     assert paid("maths", ["0.5", r"$\frac{2}{4}$", "2"], answer=r"\frac{1}{2}") == [1, 1, 0]
     assert paid("maths", ["0", "1"], answer=0) == [1, 0]
+    headed = "#### Step 2\nThe answer is \\boxed{72}"
+    assert paid("maths", [headed], answer=72) + paid("maths", [headed], answer=2) == [1, 0]
+    assert paid("maths", ["486", "2"], answer=r"2 \cdot 3^5") == [1, 0]
 
 
 def test_format():
@@ -104,16 +109,44 @@ def test_an_encoder_with_two_labels_gives_its_log_odds():
     [
         {"test_list": ["assert add(1, 2) == 3", "assert add(0, 0) == 0"]},
         {"test": "def check(f):\n    assert f(1, 2) == 3", "entry_point": "add"},
+        {"tests": "['import math'\n 'assert add(1, 2) == n']", "test_setup_code": "n = 3"},
+        {"tests": "class TestIt:\n  def test_it(self): assert add(1, 2) == 3"},
+        {"tests": "if __name__ == '__main__':\n  assert add(1, 2) == 3"},
         {"tests": "def test_it():\n    assert add(1, 2) == 3"},
         {
-            "tests": "import unittest\nclass T(unittest.TestCase):\n  def test_it(self): self.assertEqual(add(1, 2), 3)"
+            "tests": "import unittest\nclass T(unittest.TestCase):\n"
+            "  def test_it(self): self.assertEqual(add(1, 2), 3)"
         },
     ],
 )
 def test_programs_are_paid_for_passing_their_tests(row):
     good, bad = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return a - b\n"
-    texts = [good, f"Here:\n```python\n{good}```\nDone.", bad, "import os; os._exit(0)", "exit()"]
+    texts = [
+        good,
+        f"Here:\n```python3\n{good}```\n```\n3 3\n```",
+        bad,
+        "import os; os._exit(0)",
+        "exit()",
+    ]
     assert paid("tests", texts, **row) == [1, 1, 0, 0, 0]
+
+
+@needs_bubblewrap
+def test_an_answer_may_go_on_from_its_prompt():
+    row = dict(prompt='def add(a, b):\n    """Sum."""\n', entry_point="add")
+    texts = [
+        "    return a + b\n\ndef cut(",
+        "```python\ndef add(a, b): return a + b\n```",
+        "    pass",
+    ]
+    assert paid("tests", texts, test="def check(f): assert f(1, 2) == 3", **row) == [1, 1, 0]
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("tests", [[{"input": "1", "output": "2"}], "def check(f): assert f()"])
+def test_tests_that_anything_would_pass_are_refused(tests):
+    with pytest.raises(PlayoutError, match="row 1: an empty answer passes"):
+        paid("tests", ["pass"], tests=tests)
 
 
 @needs_bubblewrap

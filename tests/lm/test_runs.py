@@ -181,6 +181,27 @@ def test_a_reward_that_fails_leaves_a_run_to_resume():
     assert playout.resume("run", data=PAIRS, reward=tiny.lengths, quiet=True).steps == 4
 
 
+def test_a_start_or_a_judge_that_has_changed_is_noticed():
+    start, judge = (tiny.train(method, "pairs.jsonl", steps=1) for method in ("sft", "reward"))
+    options = dict(reward=[judge, "mine.py:pay"], reward_weights=(2, 3), holdout=2, steps=1)
+    run = tiny.train("grpo", "pairs.jsonl", start, **options)
+    assert playout.lm.evaluate(run).mean == run.score.mean
+    shutil.copytree(start.path / "model", "kept")
+    playout.resume(start, steps=2, quiet=True)
+    with pytest.raises(PlayoutError, match="has moved or been trained further"):
+        playout.resume(run.path, steps=2)
+    assert playout.resume(run.path, steps=2, model="kept", quiet=True).steps == 2
+    playout.resume(judge, steps=2, quiet=True)
+    with pytest.raises(PlayoutError, match=r"reward model .* has changed"):
+        playout.lm.evaluate(run.path)
+
+
+def test_rows_that_were_trained_on_are_not_called_held_out():
+    run = tiny.train("dpo", PAIRS, eval_data=PAIRS[:3], holdout=None, steps=1)
+    assert "3 of which were also trained on" in str(run.score)
+    assert str(playout.lm.evaluate(run, PAIRS)).startswith("On the given rows,")
+
+
 def test_another_users_run_needs_trust_for_its_reward(monkeypatch, tmp_path):
     run = tiny.train("grpo", "pairs.jsonl", reward="mine.py:pay", steps=1, holdout=2).path
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another"))

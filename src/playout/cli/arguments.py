@@ -41,7 +41,8 @@ class Parser(argparse.ArgumentParser):
                 continue
             kind, flag, default = kind_of(field), name.replace("_", "-"), field.default
             shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
-            text = field.metadata["help"] + ("" if default in (None, ()) else f" ({shown})".lower())
+            shown = str(shown).lower() if kind is bool else shown
+            text = field.metadata["help"] + ("" if default in (None, ()) else f" ({shown})")
             options: dict[str, Any] = {"type": number, "metavar": "N"}
             if kind is tuple:
                 options = {"nargs": "*"} | ({} if item_kind(field) is str else options)

@@ -49,6 +49,7 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
     elif task == "eval":
         other = "instead of the rows that the run held out"
         parser.add_argument("--data", "--eval-data", metavar="FILE", help=other)
+        parser.add_argument("--model", help="the run's start, if that has moved")
         parser.add_settings(Judging, "the comparison")
     elif task == "chat":
         parser.add_settings(Replying, "the replies")
@@ -63,7 +64,7 @@ def main(args: Namespace) -> Result:
         return Result("", lambda: {"turns": turns})
     options = {"reward": args.reward, "quiet": args.quiet, **args.settings}
     if args.task == "eval":
-        comparison = lm.evaluate(args.run, args.data, trust=args.trust, **options)
+        comparison = lm.evaluate(args.run, args.data, model=args.model, trust=args.trust, **options)
         return Result(comparison.report(), lambda: asdict(comparison))
     options |= {"eval_data": args.eval_data, "out": args.out}
     return summary(lambda: lm.train(args.task, args.model, args.data, **options))

@@ -10,14 +10,16 @@ from playout.runs.plan import Plan
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
     parser.add_run()
     parser.add_argument("--expert", metavar="FILE", help="dagger's, if its file has moved")
-    for flag, count in (("--data", None), ("--eval-data", None), ("--reward", "+")):
+    for flag in ("--model", "--data", "--eval-data", "--reward"):
         moved = "a language model's, if its file has moved"
-        parser.add_argument(flag, nargs=count, metavar="FILE", help=moved)
+        parser.add_argument(
+            flag, nargs="+" if flag == "--reward" else None, metavar="FILE", help=moved
+        )
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     parser.add_settings(Plan, "when to stop (new totals for the whole run)")
 
 
 def main(args: Namespace) -> Result:
-    names = ("env", "network", "expert", "data", "eval_data", "reward", "trust", "quiet")
+    names = ("env", "network", "expert", "model", "data", "eval_data", "reward", "trust", "quiet")
     options = {name: getattr(args, name) for name in names}
     return summary(lambda: api.resume(args.run, **options, **args.settings))

@@ -60,19 +60,20 @@ def evaluate(
     data: Any = None,
     *,
     reward: Any = None,
+    model: Folder | None = None,
     trust: bool = False,
     quiet: bool = True,
     **settings: Any,
 ) -> "Comparison":
     """A run's model beside its start, on the rows that it held out or else on `data`.
 
-    `reward` replaces the run's own, as an independent judge. `settings` are `rows`, `sample`,
-    `seed`, `max_new_tokens` and `columns`.
+    `reward` replaces the run's own, as an independent judge. `model` is its start, if that has
+    moved. `settings` are `rows`, `sample`, `seed`, `max_new_tokens` and `columns`.
     """
     how, folder = build(kinds.Judging, settings), _folder(run)
-    given = given_again(run, data=None, eval_data=data, reward=reward)
+    given = given_again(run, data=None, eval_data=None, reward=None) | {"model": model}
     with waiting("Comparing", quiet):
-        return _module("training").evaluate(folder, given, how, trust)
+        return _module("training").evaluate(folder, given, data, reward, how, trust)
 
 
 def load(run: Folder, *, start: bool = False, trust: bool = False) -> "Assistant":

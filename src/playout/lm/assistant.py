@@ -1,5 +1,6 @@
 """A run's model, to talk to or to score with."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,7 +23,10 @@ class Assistant:
         self.chat, config = chat, source.config()
         self.judge = RewardModel(source, settings) if is_classifier(config) else None
         if self.judge is None:
-            self.encoder, self.context = source.encoder(), context_of(config)
+            self.encoder, self.context = (
+                source.encoder(dataclasses.replace(settings, date=None)),
+                context_of(config),
+            )
             self.model = Model(source, settings.device, settings.precision, self.context)
 
     def reply(self, prompt: Text, **settings: object) -> str:
@@ -37,17 +41,15 @@ class Assistant:
             raise PlayoutError("This is a reward model, which writes no text. It has `score`.")
         how = build(Replying, settings)
         chat = self.chat if how.chat is None else how.chat
-        ids = [np.array(self.encoder.prompt(_example(p, chat).prompt), np.int32) for p in prompts]
+        asked = [_example(prompt, chat).prompt for prompt in prompts]
+        ids = [np.array(self.encoder.prompt(prompt), np.int32) for prompt in asked]
         if (longest := max(map(len, ids), default=0)) >= self.context:
             raise PlayoutError(
                 f"The prompt has {longest:,} tokens; the model takes {self.context:,}."
             )
         sampler = Sampler(self.model, self.encoder.ends, how.max_new_tokens, how.temperature)
-        return (
-            list(map(self.encoder.text, sampler(ids, np.random.default_rng(how.seed))))
-            if ids
-            else []
-        )
+        answers = sampler(ids, np.random.default_rng(how.seed)) if ids else []
+        return list(map(self.encoder.text, answers, asked))
 
     def score(self, prompt: Text, completion: str) -> float:
         """A reward model's reward."""
@@ -59,7 +61,7 @@ class Assistant:
 
 def of_run(folder: RunFolder, start: bool, trust: bool) -> Assistant:
     recorded = Recorded(folder, folder.read_config(), trust)
-    source = recorded.source if start else Source.of_run(folder.path, recorded.source.remote_code)
+    source = recorded.start() if start else recorded.trained()
     return Assistant(source, recorded.settings, recorded.chat)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +13,13 @@ from playout.lm.encoding import Tokens
 from playout.lm.job import Task
 from playout.lm.model import Model
 from playout.lm.settings import Judging
-from playout.lm.storage import Source, is_classifier
+from playout.lm.storage import ADAPTER, Source, is_classifier
 from playout.maths.intervals import Interval, mean_interval, share_interval
 from playout.maths.preferences import wins
 from playout.runs.job import Score, Stop
 from playout.runs.text import columns_text, shown
 
-UNPAID_ANSWERS = 8  # prompts that are answered where no reward would judge them
+UNPAID_ANSWERS = 16  # at the end of a run, where no reward would judge them
 SHOWN, SHOWN_CHARACTERS = 3, 300
 
 
@@ -29,13 +30,21 @@ class Measure:
     before: dict[str, float] | None
     after: dict[str, float]
     change: dict[str, float] | None  # row by row, so it is tighter than the two would suggest
+    rows: int
 
     @classmethod
-    def of(cls, before: Any, after: Any) -> "Measure":
-        if before is None:
-            return cls(None, interval(after)._asdict(), None)
-        change = interval(np.subtract(after, before, dtype=float), shares=False)
-        return cls(interval(before)._asdict(), interval(after)._asdict(), change._asdict())
+    def of(cls, before: Any, after: Any, shares: bool = False) -> "Measure":
+        """Over the rows where neither is NaN. `shares` may be yes or no for each row."""
+        both = np.array([after] if before is None else [before, after], float)
+        both = both[:, ~np.isnan(both).any(0)]
+        *old, new = (interval(values, shares)._asdict() for values in both)
+        if not old:
+            return cls(None, new, None, both.shape[1])
+        mean, low, high = interval(both[1] - both[0], shares=False)
+        if shares and low == high and np.isin(both, (0, 1)).all():  # other rows might differ
+            doubt = share_interval(np.zeros(both.shape[1])).high
+            low, high = max(mean - doubt, -1), min(mean + doubt, 1)
+        return cls(old[0], new, Interval(mean, low, high)._asdict(), both.shape[1])
 
 
 @dataclass(frozen=True)
@@ -44,14 +53,20 @@ class Comparison(Score):
 
     measures: dict[str, Measure] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
+    seen: int | None = 0  # rows whose prompt was also trained on; None if that is not known
 
     def report(self) -> str:
         return str(self)
 
     def __str__(self) -> str:
-        rows = [[name, *map(_spelt, vars(one).values())] for name, one in self.measures.items()]
-        lines = [f"On {self.episodes:,} held-out rows, with 95% intervals:"]
-        lines.append(columns_text(["", "before", "after", "change"], rows))
+        rows = [
+            [name, *map(_spelt, (one.before, one.after, one.change)), one.rows]
+            for name, one in self.measures.items()
+        ]
+        title = {0: "held-out rows", None: "the given rows"}.get(self.seen)
+        title = title or f"the given rows, {self.seen:,} of which were also trained on"
+        lines = [f"On {title}, with 95% intervals:"]
+        lines.append(columns_text(["", "before", "after", "change", "rows"], rows, right=[4]))
         for sample in self.samples[:SHOWN]:
             lines.append("")
             for name in ("prompt", "before", "after"):
@@ -90,34 +105,51 @@ def answer(
     stop: Stop = bool,
 ) -> Answers:
     ids = task.sampler(model, temperature, stop)([item.prompt for item in items], rng)
-    texts = list(map(task.encoder.text, ids))
+    texts = list(map(task.encoder.text, ids, (item.example.prompt for item in items)))
     rewards = task.rewards([item.example for item in items], texts, ids) if task.rewards else {}
     return Answers(ids, texts, np.array(list(map(task.encoder.finished, ids))), rewards)
 
 
-def compare(task: Task, trained: Source, how: Judging) -> Comparison:
+def compare(task: Task, trained: Source, how: Judging, every_answer: bool = False) -> Comparison:
     """The two models are opened in turn, so that this needs less memory than training did."""
     items = task.held_out[: how.rows]
+    # The likeliest answer to a repeated prompt is no new evidence.
+    asked = items if how.sample else list({item.prompt.tobytes(): item for item in items}.values())
+    asked = asked if every_answer or task.rewards else asked[:UNPAID_ANSWERS]
     with hardware.explaining_memory():
-        after = _Look(task, trained, items, how)
+        after = _Look(task, _trained(task, trained), items, asked, how)
         is_new = task.classifier and not is_classifier(task.source.config())
-        before = None if is_new else _Look(task, task.source, items, how, after)
+        before = None
+        if not is_new:
+            before = _Look(task, task.model(precision=after.precision), items, asked, how, after)
     measures = _on_given_replies(task, items, before, after)
     samples = []
     if before and not task.classifier:
         old, new = before.answers, after.answers
-        paid = {name: Measure.of(old.rewards[name], new.rewards[name]) for name in new.rewards}
+        paid = {
+            name: Measure.of(old.rewards[name], new.rewards[name], True) for name in new.rewards
+        }
         measures = paid | measures
-        measures["kl"] = Measure(
-            None, interval(after.drawn_scores - before.drawn_scores, False)._asdict(), None
-        )
-        measures["length"] = Measure.of(*([len(ids) for ids in one.ids] for one in (old, new)))
-        measures["finished"] = Measure.of(old.finished, new.finished)
-        for item, *texts in zip(items, old.texts, new.texts, strict=False):
+        measures["kl"] = Measure.of(None, after.drawn_scores - before.drawn_scores)
+        measures["length"] = Measure.of(list(map(len, old.ids)), list(map(len, new.ids)))
+        measures["finished"] = Measure.of(old.finished, new.finished, True)
+        for item, *texts in zip(asked, old.texts, new.texts, strict=True):
             prompt = item.example.prompt or task.encoder.text(item.prompt)
             samples.append({"prompt": prompt, "before": texts[0], "after": texts[1]})
-    mean, low, high = next(iter(measures.values())).after.values()
-    return Comparison(mean, low, high, len(items), (mean,), measures=measures, samples=samples)
+    first = next(iter(measures.values()))
+    mean, low, high = first.after.values()
+    more: dict[str, Any] = {"measures": measures, "samples": samples, "seen": task.seen}
+    return Comparison(mean, low, high, first.rows, (mean,), **more)
+
+
+def _trained(task: Task, trained: Source) -> Model:
+    """Adapters stay apart, as in training: merged in bf16, their small changes would be lost."""
+    adapter = Path(trained.name).with_name(ADAPTER)
+    if not (task.settings.lora and adapter.is_dir()):
+        return task.model(trained)
+    model = task.model()
+    Source(str(adapter)).adapt(model.network)
+    return model
 
 
 class _Look:
@@ -126,12 +158,12 @@ class _Look:
     def __init__(
         self,
         task: Task,
-        source: Source,
+        model: Model,
         items: list[Item],
+        asked: list[Item],
         how: Judging,
         trained: "_Look | None" = None,
     ) -> None:
-        model = task.model(source, trained.precision if trained else None)
         self.precision: str = model.precision
         replies = [reply for item in items for reply in item.replies]
         if task.classifier:
@@ -141,14 +173,13 @@ class _Look:
         self.scores = np.array([sum(reply) for reply in found]).reshape(len(items), -1)
         if task.classifier:
             return
-        items = items if task.rewards else items[:UNPAID_ANSWERS]
         rng, temperature = np.random.default_rng(how.seed), task.settings.temperature
-        self.answers = answer(task, model, items, temperature * how.sample, rng)
+        self.answers = answer(task, model, asked, temperature * how.sample, rng)
         if trained is None:  # a KL is an average over draws, whatever the answers were
             drawn = self.answers.ids
             if not how.sample:
-                drawn = task.sampler(model, temperature)([item.prompt for item in items], rng)
-            texts = map(Tokens.of, (item.prompt for item in items), drawn)
+                drawn = task.sampler(model, temperature)([item.prompt for item in asked], rng)
+            texts = map(Tokens.of, (item.prompt for item in asked), drawn)
             self.drawn: list[list[Tokens]] = [[text] for text in texts]
         self.drawn_scores = np.ravel(model.log_likelihoods((trained or self).drawn, temperature))
 
@@ -167,8 +198,8 @@ def _on_given_replies(
         margin, old = task.settings.beta * (margin - old), None
     lengths = [[len(forms.as_text(reply)) for reply in item.example.replies] for item in items]
     return {
-        "accuracy": Measure.of(None if old is None else wins(old), wins(margin)),
-        "longer_wins": Measure.of(None, wins(np.array(lengths) @ (1, -1))),
+        "accuracy": Measure.of(None if old is None else wins(old), wins(margin), True),
+        "longer_wins": Measure.of(None, wins(np.array(lengths) @ (1, -1)), True),
         "margin": Measure.of(old, margin),
     }
 

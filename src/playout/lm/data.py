@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -23,7 +22,6 @@ DOCUMENT_PROMPT = 16  # tokens of a row that is all one text, from which a sampl
 
 class Item(NamedTuple):
     example: Example
-    key: bytes  # the same for rows with the same prompt
     prompt: np.ndarray
     replies: list[list[Tokens]]  # for each of the example's, its texts
 
@@ -100,8 +98,7 @@ def _encoded(example: Example, encoder: Encoder, whole: bool) -> Item:
         ids = replies[0][0].ids[: replies[0][0].targets[0]]
     else:
         ids = np.array(encoder.prompt(prompt, tools), np.int32)
-    said = json.dumps(forms.as_text(prompt or [*example.replies, ""][0]))
-    return Item(example, hashlib.sha256(said.encode()).digest(), ids, replies)
+    return Item(example, ids, replies)
 
 
 def _fitted(item: Item, limit: int) -> tuple[Item | None, str]:
@@ -136,22 +133,40 @@ def _says_something(reply: forms.Text) -> bool:
 def split(items: Sequence[Item], holdout: int | None) -> tuple[list[Item], list[Item]]:
     """Rows to train on, and rows to hold out.
 
-    A prompt's hash decides, so no prompt is on both sides, and every method and seed that is
-    given the same file holds out the same prompts first.
+    The hash of its opening decides, so no conversation is on both sides, and every method and
+    seed that is given the same file holds out the same ones first.
     """
     if holdout is not None and holdout >= len(items):
         raise PlayoutError(f"Holding out {holdout:,} of {len(items):,} rows would leave none.")
     if holdout is None:
-        holdout = min(math.ceil(HELD_OUT_SHARE * len(items)), MOST_HELD_OUT)
+        holdout = min(math.ceil(HELD_OUT_SHARE * len(items)), MOST_HELD_OUT, len(items) - 1)
+    sides = _split([forms.opening(item.example).encode() for item in items], holdout)
+    if not sides:  # as where every row opens with the same worked example
+        sides = _split([item.prompt.tobytes() for item in items], holdout)
+    held = set(sides)
+    return [item for i, item in enumerate(items) if i not in held], [items[i] for i in sides]
+
+
+def _split(keys: list[bytes], holdout: int) -> list[int]:
     groups = defaultdict(list)
-    for item in items:
-        groups[item.key].append(item)
-    held: list[Item] = []
-    for key in sorted(groups):
-        # A prompt with very many rows stays, or training could lose most of its data.
-        if len(held) < holdout and len(held) + len(groups[key]) <= max(holdout, len(items) // 2):
-            held += groups.pop(key)
-    return [item for item in items if item.key in groups], held
+    for index, key in enumerate(keys):
+        groups[hashlib.sha256(key).digest()].append(index)
+    held: list[int] = []
+    for _, group in sorted(groups.items()):
+        # One with very many rows stays, or training could lose most of its data.
+        if len(held) < holdout and len(held) + len(group) <= max(holdout, len(keys) // 2):
+            held += group
+    return held
+
+
+def seen(items: Sequence[Item], held_out: Sequence[Item]) -> int:
+    """How many of the held-out rows ask what some training row does."""
+
+    def asked(item: Item) -> str:
+        return forms.as_text(item.example.prompt or item.example.replies[0])
+
+    trained_on = set(map(asked, items))
+    return sum(asked(item) in trained_on for item in held_out)
 
 
 def batch(count: int, size: int, step: int, seed: int) -> list[int]:

@@ -1,12 +1,17 @@
 """From text to tokens. A prompt always gets the tokens that it will get at inference."""
 
+import datetime
 import json
+import os
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from playout.errors import PlayoutError
 from playout.lm.forms import Message, Text
+from playout.lm.settings import Reading
 
 # For a model that has no template: hh-rlhf's transcripts. It is saved with the trained model.
 PLAIN_TEMPLATE = (
@@ -16,6 +21,8 @@ PLAIN_TEMPLATE = (
     "{% if turn.role == 'assistant' %}{{ eos_token }}{% endif %}{% endfor %}"
     r"{% if add_generation_prompt %}{{ '\n\nAssistant:' }}{% endif %}"
 )
+MARK = "\N{SECTION SIGN}zzz"  # a reply that is easy to find
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class Tokens(NamedTuple):
@@ -32,9 +39,10 @@ class Tokens(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, more_ends: Any = None) -> None:
+    def __init__(self, tokenizer: Any, more_ends: Any = None, how: Reading | None = None) -> None:
         """`more_ends` is a generation config's `eos_token_id`."""
-        self.tokenizer = tokenizer
+        how = how or Reading()
+        self.tokenizer, self.date, self.options = tokenizer, how.date, _template_options(how)
         marked, bare = tokenizer("a").input_ids, self._ids("a")
         self.start: list[int] = marked[: marked.index(bare[0])]  # a BOS, if it adds one
         if not tokenizer.chat_template:
@@ -78,10 +86,12 @@ class Encoder:
             ids = self._ids(self._render(prompt + reply, tools))  # type: ignore[operator]
         return Tokens.of(ids[:-1], ids[-1:])
 
-    def text(self, answer: np.ndarray) -> str:
-        """Without the token that ended it."""
-        ids = answer[:-1] if self.finished(answer) else answer
-        return str(self.tokenizer.decode(ids.tolist(), skip_special_tokens=True))
+    def text(self, answer: np.ndarray, prompt: Text = "") -> str:
+        """Without the token that ended it. Only a plain prompt's answer keeps its first space."""
+        ids, lead = (answer[:-1] if self.finished(answer) else answer).tolist(), self._ids("a")
+        # Decoded on its own, it would lose that space to SentencePiece.
+        whole, start = self.tokenizer.batch_decode([lead + ids, lead], skip_special_tokens=True)
+        return str(whole).removeprefix(start).removeprefix("" if isinstance(prompt, str) else " ")
 
     def finished(self, answer: np.ndarray) -> bool:
         return len(answer) > 0 and answer[-1] in self.ends
@@ -94,10 +104,12 @@ class Encoder:
             after = self._render(prompt + reply[: i + 1], tools)
             if after.startswith(before):
                 said = after[len(before) :]
-            else:  # a template may begin an answer for the model, as with <think>
-                said = after[after.rfind(turn["content"].strip()) :]
-                said = said if turn["content"].strip() in after else turn["content"]
-                said = said.removeprefix(before.split()[-1]).lstrip()
+            else:
+                marked = self._render([*prompt, *reply[:i], {**turn, "content": MARK}], tools)
+                said = after.removeprefix(os.path.commonprefix([marked, after]))  # noqa: RUF071
+                # The template may have begun the answer itself, as with <think>.
+                begun = "".join(before.rstrip().rpartition("<")[1:])
+                said = said.lstrip().removeprefix(begun).lstrip()
             ids = self._after(before, said)
             ended = [place for place, token in enumerate(ids) if token in self.ends]
             ids = ids[: ended[-1] + 1] if ended else ids + self.ends[:1]
@@ -113,14 +125,36 @@ class Encoder:
 
     def _end_of_turn(self) -> int | None:
         """A base model's config often lacks the token with which its template ends a reply."""
-        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "zzz"}]
+        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": MARK}]
         special = {i for i, token in self.tokenizer.added_tokens_decoder.items() if token.special}
-        tail = self._render(turns, None).rpartition("zzz")[2]
+        tail = self._render(turns, None).rpartition(MARK)[2]
         return next((token for token in self._ids(tail) if token in special), None)
 
-    def _render(self, turns: list[Message], tools: Any, **options: bool) -> str:
+    def _render(self, turns: list[Message], tools: Any, **options: Any) -> str:
         tools = json.loads(tools) if tools and isinstance(tools, str) else tools
+        template = _dated(self.tokenizer.get_chat_template(None, tools or None), self.date)
+        options |= self.options | {"chat_template": template}
         return self.tokenizer.apply_chat_template(turns, tools or None, tokenize=False, **options)
 
     def _ids(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
+
+
+def _template_options(how: Reading) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for name, _, value in (word.partition("=") for word in how.template_options):
+        if not (name.isidentifier() and value) or name == "chat_template":
+            raise PlayoutError(f"Give each template option as name=value, unlike {name!r}.")
+        options[name] = {"true": True, "false": False}.get(value.lower(), value)
+    return options
+
+
+def _dated(template: str, date: str | None) -> str:
+    """Or a template that writes today's date would give the same row other tokens tomorrow."""
+    if date is None:
+        return template
+    try:
+        day = datetime.date.fromisoformat(date)
+    except ValueError:
+        raise PlayoutError(f"date must be like 2027-01-31, not {date!r}.") from None
+    return TODAY.sub(lambda call: json.dumps(day.strftime(call[2])), template)

@@ -19,17 +19,20 @@ HEADINGS = {  # of each role, the likeliest first
     "instruction": ("instruction", "question", "problem", "query"),
     "input": ("input", "context"),
     "system": ("system", "system_prompt"),
-    "completion": ("completion", "output", "response", "solution", "answer"),
+    "completion": ("completion", "output", "response", "solution", "answer", "code"),
+    "history": ("history",),
+    "label": ("label",),
     "chosen": ("chosen",),
     "rejected": ("rejected",),
     "text": ("text",),
     "answer": ("answer", "solution", "ground_truth", "target", "completion", "output", "response"),
     "tests": ("tests", "test_list", "test"),
+    "setup": ("test_setup_code", "test_imports"),
     "entry_point": ("entry_point",),
     "tools": ("tools",),
 }
-SPEAKERS = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
-SPEAKERS |= {"chatgpt": "assistant", "observation": "tool"}
+SPEAKERS = {"human": "user", "observation": "tool"}
+SPEAKERS |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "model"), "assistant")
 SPEAKERS |= {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 TURN = re.compile(r"\n\n(Human|Assistant): ?")  # in one of hh-rlhf's transcripts
 _key = functools.lru_cache(1024)(heading_key)
@@ -49,7 +52,7 @@ def mapping(columns: Sequence[str]) -> dict[str, str]:
     pairs = [word.partition("=") for word in columns]
     for role, _, column in pairs:
         if not column:
-            raise PlayoutError(f"Give each column as role=column, as in prompt={role}.")
+            raise PlayoutError(f"Give each column as role=column, as in instruction={role}.")
         if role not in HEADINGS:
             raise unknown("role of a column", role, HEADINGS)
     return {role: column for role, _, column in pairs}
@@ -61,13 +64,15 @@ def example(
     try:
         roles = _roles(row, mapped)
         prompt, replies, is_question = _parts(roles, needs, list(row))
-        asked = prompt
+        if needs == "reply" and str(roles.get("label")).lower() == "false":  # a reply to avoid
+            replies = ("",) if isinstance(replies[0], str) else ([],)
+        asked, is_question = prompt, is_question or bool(roles.get("system"))
         if isinstance(prompt, str) and prompt and (is_question if chat is None else chat):
             replies = tuple(as_reply(r, strip=is_transcript(prompt)) for r in replies)
-            prompt = conversation(prompt)
+            prompt = _history(roles.get("history")) + conversation(prompt)
+        if isinstance(prompt, list) and not prompt:  # such a row is dropped, and counted
+            prompt, replies = "", ("",) * len(replies)
         if isinstance(prompt, list):
-            if not prompt:
-                raise ValueError("its conversation begins with the reply, so it has no prompt")
             if roles.get("system") and prompt[0]["role"] != "system":
                 prompt = [{"role": "system", "content": _plain(roles, "system")}, *prompt]
             replies = tuple(map(as_reply, replies))
@@ -92,6 +97,13 @@ def conversation(prompt: str) -> list[Message]:
         for speaker, said in zip(parts[::2], parts[1::2], strict=True)
     ]
     return turns if turns[-1]["content"].strip() else turns[:-1]
+
+
+def opening(example: Example) -> str:
+    """The first thing that the user says, or else the whole text."""
+    prompt = example.prompt or [*example.replies, ""][0]
+    turns = conversation(prompt) if isinstance(prompt, str) else prompt
+    return next((turn["content"] for turn in turns if turn["role"] == "user"), as_text(turns))
 
 
 def as_text(text: Text) -> str:
@@ -130,23 +142,30 @@ def _parts(
     def lacks(what: str) -> ValueError:
         return ValueError(
             f"it has no {what} among its columns {', '.join(map(repr, columns))}. Fill that in, "
-            "or name yours, as in --columns prompt=question completion=reply"
+            "or name yours, as in --columns instruction=ask completion=reply"
         )
 
     prompt, is_question = _prompt(roles)
+    if needs != "prompt" and isinstance(prompt, str) and isinstance(roles.get("input"), str):
+        prompt += "" if roles["input"].strip() in prompt else f"\n\n{roles['input']}"
     if needs == "pair":
         if not roles.keys() >= {"chosen", "rejected"}:
             raise lacks("chosen" if "chosen" not in roles else "rejected")
         return *_split(prompt, (_text(roles, "chosen"), _text(roles, "rejected"))), is_question
     reply = next((role for role in ("completion", "chosen") if role in roles), None)
-    if "messages" in roles and "completion" not in roles:
+    if "messages" in roles:
         turns = _turns(roles["messages"], "messages")
         replies = [i for i, turn in enumerate(turns) if turn["role"] == "assistant"]
+        answered = replies[-1:] == [len(turns) - 1]
         if needs == "prompt":
-            return turns[:-1] if replies[-1:] == [len(turns) - 1] else turns, (), False
-        if reply is None or replies[-1:] == [len(turns) - 1]:
+            return turns[:-1] if answered else turns, (), False
+        if reply is None or answered:
             first = next((i for i in replies if i), len(turns))
             return turns[:first], (turns[first:],), False
+    if prompt is None and "text" in roles and roles.keys() & {"completion", "tests"}:
+        prompt, is_question = _plain(roles, "text"), True
+        if isinstance(tests := roles.get("tests"), list) and tests:  # MBPP names its function there
+            prompt += f"\nYour code should pass this test:\n{tests[0]}"
     if needs == "prompt" and prompt is not None and not isinstance(roles.get("chosen"), list):
         return prompt, (), is_question
     if reply == "chosen" or (reply and prompt is not None):
@@ -196,6 +215,16 @@ def as_reply(reply: Text, strip: bool = False) -> Text:
     if isinstance(reply, list):
         return reply
     return [{"role": "assistant", "content": reply.removeprefix(" ") if strip else reply}]
+
+
+def _history(cell: Any) -> list[Message]:
+    """Alpaca's earlier exchanges, each a question and its answer."""
+    if not isinstance(cell, list):
+        return []
+    if not all(isinstance(pair, list) and len(pair) == 2 for pair in cell):
+        return _turns(cell, "history")
+    speakers = ("user", "assistant")
+    return [{"role": speakers[i], "content": str(pair[i])} for pair in cell for i in (0, 1)]
 
 
 def _text(roles: dict[str, Any], role: str) -> Text:

@@ -81,7 +81,7 @@ def explaining_memory() -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         raise PlayoutError(
             "The GPU is out of memory. Close what else uses it, or train with --lora 16, "
-            "--checkpointing, or a lower --micro-tokens or --max-length."
+            "--checkpointing, or a lower --micro-tokens, --max-length or --batch-size."
         ) from error
 
 

@@ -22,6 +22,7 @@ from playout.lm.sampling import Sampler
 from playout.lm.settings import Reward, Training
 from playout.lm.storage import Source
 from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
+from playout.runs.machine import require_memory
 
 Loss = Callable[[list[int]], dict[str, Tensor]]
 
@@ -37,6 +38,7 @@ class Task:
     items: list[Item]
     held_out: list[Item]
     rewards: Rewards | None
+    seen: int | None = 0  # of the held-out rows, how many are also trained on, if that is known
 
     @property
     def classifier(self) -> bool:
@@ -155,3 +157,7 @@ class TuningJob:
         forced = {True: 0, False: sys.maxsize, None: max(kept, settings.micro_tokens or 0)}
         model.keep_activations(forced[settings.checkpointing])
         self.checkpoint_bytes = (8 + size) * trained
+        self.model_bytes = model.network.num_parameters() * (
+            2 + 2 * (settings.save_precision == "fp32")
+        )
+        require_memory(self.model_bytes, "Writing the model", "--save-precision to bf16")

@@ -27,7 +27,7 @@ def label(model: Folder, prompts: Any, out: Folder, how: Labelling, choose: Choo
     file, examples = Path(out).expanduser(), data.examples(prompts, how)
     done = _labelled(file)
     source = Source.find(model, how.trust_remote_code)
-    encoder, context = source.encoder(), context_of(source.config())
+    encoder, context = source.encoder(how), context_of(source.config())
     found = data.encode(records.label_of(prompts), examples, encoder, how, context)
     print(found, file=sys.stderr)
     longest = max(len(item.prompt) for item in found.items) + how.max_new_tokens
@@ -37,7 +37,8 @@ def label(model: Folder, prompts: Any, out: Folder, how: Labelling, choose: Choo
         prompt, rng = item.example.prompt, np.random.default_rng([how.seed, number])
         if json.dumps(prompt) in done:
             continue
-        draws = (list(map(encoder.text, sampler([item.prompt] * 2, rng))) for _ in range(TRIES))
+        drawn = (sampler([item.prompt] * 2, rng) for _ in range(TRIES))
+        draws = ([encoder.text(ids, prompt) for ids in pair] for pair in drawn)
         if not (answers := next((pair for pair in draws if pair[0] != pair[1]), None)):
             print(f"{item.example.where}: skipped, as the answers are all alike.", file=sys.stderr)
             continue

@@ -79,8 +79,9 @@ class Optimiser:
             spare = self.scratch[2, :size]
             if len(rest):
                 master.view(torch.int32).add_(spare.view(torch.int32).copy_(rest))
+            count = spare.new_full((), self.updates)
             adam(
-                [master], [slope], [spare.copy_(mean)], [square], [], [spare.new_full((), self.updates)],
+                [master], [slope], [spare.copy_(mean)], [square], [], [count],
                 fused=True, grad_scale=excess, decoupled_weight_decay=True, amsgrad=False,
                 beta1=0.9, beta2=0.999, eps=1e-8, maximize=False,
                 lr=rate * (HEAD_RATE if group.is_head else 1),

@@ -58,7 +58,8 @@ class Job(OnlineJob):
     def more_weights(self) -> dict[str, Tensor]:
         """The value head, on the policy's own last layer."""
         zeros = functools.partial(torch.zeros, device=self.model.device, requires_grad=True)
-        self.value_weight, self.value_bias = zeros(self.model.config.hidden_size), zeros(1)
+        width = self.model.network.get_output_embeddings().weight.shape[1]
+        self.value_weight, self.value_bias = zeros(width), zeros(1)
         return {"value.weight": self.value_weight, "value.bias": self.value_bias}
 
     def learn(self, rows: list[int], step: int) -> Row:

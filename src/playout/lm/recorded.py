@@ -33,6 +33,22 @@ class Recorded:
         remote = [REMOTE + source.name] if source.remote_code else []
         return remote + [name for name in rewards or () if code.is_code(name)]
 
+    def trained(self) -> Source:
+        return Source.of_run(self.folder.path, self.source.remote_code)
+
+    def start(self, again: Any = None) -> Source:
+        """The starting model is the reference, the base of adapters, and the "before"."""
+        name, remote = self.source.name, self.source.remote_code
+        if again is None and not Path(name).is_absolute():
+            return self.source
+        found = Source.find(again or name, remote) if again or Path(name).is_dir() else None
+        if found is None or found.revision != self.source.revision:
+            raise PlayoutError(
+                f"The model that {self.folder.path} started from, {name}, has moved or been "
+                "trained further. Give it as it was with --model (model=... in Python)."
+            )
+        return found
+
     def has(self, name: str) -> bool:
         return self.details.get(name) is not None
 
@@ -53,7 +69,13 @@ class Recorded:
                 raise PlayoutError(f"This run's {name}, {recorded}, is not there. {how}")
         return found
 
-    def require_same(self, details: dict[str, Any]) -> None:
+    def require_same(self, details: dict[str, Any], again: dict[str, Any]) -> None:
+        for name, revision in details["reward_revisions"].items() if not again["reward"] else ():
+            if revision != self.details.get("reward_revisions", {}).get(name):
+                raise PlayoutError(
+                    f"The reward model {name} has changed since {self.folder.path} began. "
+                    "If that is what you want, give it again with --reward."
+                )
         if details["fingerprint"] != self.details.get("fingerprint"):
             raise PlayoutError(
                 f"The data, or the model's tokenizer, has changed since {self.folder.path} began, "

@@ -1,6 +1,7 @@
 """Rows of data from wherever they are kept, each with the place that an error should name."""
 
 import ast
+import contextlib
 import importlib.util
 import json
 import os
@@ -10,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from playout.errors import PlayoutError, describe
-from playout.runs.reading import read_text
+from playout.runs.reading import read_bytes
 
 Record = tuple[str, dict[str, Any]]
 HUB = "hf:"
 TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
 BETWEEN_ROWS = re.compile(r"[\s,\[\]\ufeff]*")  # so that an array reads as lines do
-LIST_IN_A_CELL = re.compile(r"""\s*\[\s*(\{\s*["'](role|content|from|value)|["']assert)\b""")
+TURNS_IN_A_CELL = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)\b""")
+# A string or a closing brace, and any gap before the next item where NumPy has left out a comma.
+ITEM = re.compile(r"""("(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|\})(\s+(?=["'{]))?""")
 
 
 def name_of(source: Any) -> str | None:
@@ -46,13 +49,18 @@ def read(source: Any, headings: Collection[str]) -> list[Record]:
         elif suffix in TABLES:
             records = _table(path, headings)
         else:
-            records = _json(label, read_text(path))
+            records = _json(label, read_bytes(path))
     if not (rows := list(records)):
         raise PlayoutError(f"{label} has no rows.")
     return rows
 
 
-def _json(label: str, text: str) -> Iterator[Record]:
+def _json(label: str, content: bytes) -> Iterator[Record]:
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = 1 + content.count(b"\n", 0, error.start)
+        raise PlayoutError(f"{label}, line {line}: this is not UTF-8. Save it as that.") from None
     decoder, line, start, end = json.JSONDecoder(strict=False), 1, 0, 0
     while (after := BETWEEN_ROWS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, start = line + text.count("\n", start, after), after
@@ -78,15 +86,21 @@ def _table(path: Path, headings: Collection[str]) -> Iterator[Record]:
 
 
 def _cell(where: str, text: str) -> Any:
-    """A list is saved in a cell as JSON or, by pandas, as Python."""
-    if not LIST_IN_A_CELL.match(text):
-        return text
+    found = as_list(text) if TURNS_IN_A_CELL.match(text) else text
+    if found is None:
+        raise PlayoutError(f"{where}: the list in this row is neither whole JSON nor whole Python.")
+    return found
+
+
+def as_list(text: str) -> list[Any] | None:
+    """A list that was saved as text: as JSON, or as Python or NumPy prints it."""
+    if not text.lstrip().startswith("["):
+        return None
+    text = ITEM.sub(lambda item: item[1] + ("," if item[2] else ""), text.strip())
     for parse in (json.loads, ast.literal_eval):
-        try:
-            return parse(text.strip())
-        except (ValueError, SyntaxError, RecursionError, MemoryError):
-            continue
-    raise PlayoutError(f"{where}: the list in this row is neither whole JSON nor whole Python.")
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return list(parse(text))
+    return None
 
 
 def _parquet(path: Path) -> Any:
@@ -117,7 +131,7 @@ def _numbered(label: str, rows: Any) -> Iterator[Record]:
     if hasattr(rows, "iter_rows"):  # Polars
         rows = rows.iter_rows(named=True)
     elif hasattr(rows, "iterrows"):  # pandas
-        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
+        rows = rows.to_dict("records")
     elif isinstance(rows, Mapping) and "train" in rows:
         rows = rows["train"]
     if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
@@ -128,4 +142,5 @@ def _numbered(label: str, rows: Any) -> Iterator[Record]:
 def _record(where: str, row: Any) -> Record:
     if not isinstance(row, Mapping):
         raise PlayoutError(f'{where}: a row needs named columns, as in {{"prompt": "..."}}.')
-    return where, {str(k): v.tolist() if hasattr(v, "tolist") else v for k, v in row.items()}
+    cells = {str(k): v.tolist() if hasattr(v, "tolist") else v for k, v in row.items()}
+    return where, {k: None if isinstance(v, float) and v != v else v for k, v in cells.items()}

@@ -34,10 +34,13 @@ class Rewards:
                 f"There are {len(given)} rewards, but {len(weights)} reward_weights."
             )
         self.names: list[str] = []  # by which a run finds them again
+        self.revisions: dict[str, str | None] = {}  # of the reward models
         self.payers: dict[str, Callable[..., Any]] = {}
         for one in given:
             name, label, payer = _resolved(one, settings)
             self.names.append(name)
+            if isinstance(payer, RewardModel):
+                self.revisions[name] = payer.source.revision
             self.payers[label + "'" * sum(k.rstrip("'") == label for k in self.payers)] = payer
 
     def require(self, examples: Sequence[Example]) -> None:
@@ -74,7 +77,7 @@ def _resolved(given: Any, settings: Training) -> tuple[str, str, Callable[..., A
             raise unknown("reward", given, verifiers.NEEDS, others)
         judge = RewardModel(Source.find(given, settings.trust_remote_code), settings)
         label = Path(judge.source.name.removesuffix(f"{os.sep}{MODEL}")).name
-        return judge.source.name, label, lambda rows, texts, ids: judge(rows, texts)
+        return judge.source.name, label, judge
     found = code.given("reward", given)
     function = _Function(found.thing)
     return found.name or UNNAMED, function.label, function
@@ -141,7 +144,7 @@ class RewardModel:
                 f"{source.name} is not a reward model, which is a sequence classifier with one or "
                 "two labels. `playout lm reward` trains one."
             )
-        self.encoder, self.limit = source.encoder(), context_of(config)
+        self.encoder, self.limit = source.encoder(settings), context_of(config)
         self.model = None
         if config.model_type in CAUSAL and config.model_type not in MASKED:
             longest = min(self.limit, settings.max_length + settings.max_new_tokens)
@@ -150,7 +153,9 @@ class RewardModel:
         else:
             self.network = source.network(torch.float32, True).to(hardware.device(settings.device))
 
-    def __call__(self, examples: Sequence[Example], texts: Sequence[str]) -> list[float]:
+    def __call__(
+        self, examples: Sequence[Example], texts: Sequence[str], ids: Any = None
+    ) -> list[float]:
         outputs = np.array((self._causal if self.model else self._encoder)(examples, texts))
         return list(outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0])
 

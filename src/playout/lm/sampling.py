@@ -192,7 +192,7 @@ def _recorded(forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
 
     A model that asks the GPU for a value in mid-step, as experts do, cannot be recorded.
     """
-    graph, stream = torch.cuda.CUDAGraph(), _side_stream()
+    graph, (stream, first) = torch.cuda.CUDAGraph(), _recording_place()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         torch.cuda.set_sync_debug_mode("error")
@@ -203,7 +203,7 @@ def _recorded(forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
         finally:
             torch.cuda.set_sync_debug_mode("default")
             torch.cuda.default_stream().wait_stream(stream)
-        graph.capture_begin(capture_error_mode="thread_local")
+        graph.capture_begin(first.pool(), capture_error_mode="thread_local")
         try:
             logits = forward()
         finally:
@@ -217,5 +217,9 @@ def _recorded(forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
 
 
 @functools.cache
-def _side_stream() -> Any:
-    return torch.cuda.Stream()
+def _recording_place() -> tuple[Any, Any]:
+    """A stream, and a graph that keeps one pool of memory alive. Dead pools would pile up."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        torch.zeros(1, device="cuda")
+    return stream, graph

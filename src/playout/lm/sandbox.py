@@ -33,7 +33,8 @@ def main(report, memory, secret, program):
     for kind, most in (("AS", memory), ("FSIZE", 2**26), ("NOFILE", 64), ("CORE", 0)):
         resource.setrlimit(getattr(resource, "RLIMIT_" + kind), (most, most))
     write, leave = os.write, os._exit
-    exec(compile(program, "program.py", "exec"), {"__name__": "program"})
+    module = sys.modules["program"] = type(sys)("program")
+    exec(compile(program, "program.py", "exec"), vars(module))
     write(report, secret.encode())
     leave(0)
 main(int(sys.argv[1]), int(sys.argv[2]), *sys.stdin.buffer.read().decode().split(" ", 1))
@@ -50,7 +51,10 @@ class Sandbox:
             if not self._run("pass", 60, errors.fileno()):
                 errors.seek(0)
                 cause = errors.read().decode(errors="replace").strip()
-                raise PlayoutError(f"{refusal}, but bubblewrap fails here: {cause}")
+                raise PlayoutError(
+                    f"{refusal}, but bubblewrap fails here: {cause}\nIt must be 0.7 or later, and "
+                    "allowed to make user namespaces, which AppArmor or a container may forbid."
+                )
 
     def passes(self, program: str) -> bool:
         """Whether it runs to its end, within the caps."""
@@ -92,6 +96,10 @@ def _python_files() -> list[str]:
     prefixes = dict.fromkeys([real, Path(sys.base_prefix), Path(sys.prefix)])
     parts = ("bin", "lib", "lib64", "pyvenv.cfg")
     paths = [prefix / part for prefix in prefixes for part in parts]
+    link = Path(sys.executable)
+    while link.is_symlink():  # each step on the way to the real one must be there
+        link = Path(os.path.normpath(link.parent / link.readlink()))
+        paths += [] if any(map(link.is_relative_to, [*map(str, paths), *SYSTEM])) else [link]
     return [str(path) for path in paths if not path.is_relative_to("/usr")]
 
 

@@ -13,10 +13,12 @@ class Reading:
     """How rows become tokens, and where the model runs."""
 
     seed: int = setting(0, "of the order of rows, and of sampling", low=0, high=2**32 - 1)
-    columns: tuple[str, ...] = setting((), "your columns' roles: prompt=question chosen=good")
+    columns: tuple[str, ...] = setting((), "roles of your columns: instruction=ask chosen=good")
     chat: bool | None = setting(
         None, "put prompts in the chat template; else all but a plain `prompt` or `text` are"
     )
+    template_options: tuple[str, ...] = setting((), "for the template: enable_thinking=false")
+    date: str | None = setting(None, "for a template that writes one; else the run's first day")
     max_length: int = setting(2048, "tokens in a row, if the model takes that many", low=2)
     max_new_tokens: int = setting(256, "in a sampled answer", low=1, high=2**20)
     temperature: float = setting(1.0, "of sampling", positive=True)

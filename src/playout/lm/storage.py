@@ -1,8 +1,10 @@
 """Models on disk and on the hub: finding them, opening them, and writing a run's `model/`."""
 
 import contextlib
+import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,14 +18,16 @@ from transformers.utils.hub import cached_file
 
 from playout.errors import PlayoutError, describe
 from playout.lm.encoding import Encoder
+from playout.lm.settings import Reading
 
 MODEL, ADAPTER = "model", "adapter"  # in a run folder
+OTHER_SENSES = re.compile("vision|visual|audio|multi_modal")  # parts that text never reaches
 
 
 class Source(NamedTuple):
     name: str  # an absolute folder, or a name on the hub
     remote_code: bool = False
-    revision: str | None = None
+    revision: str | None = None  # the hub's commit, or a digest of the folder's weights
 
     @classmethod
     def find(cls, given: Any, remote_code: bool = False) -> "Source":
@@ -36,7 +40,7 @@ class Source(NamedTuple):
         if folder.is_dir():
             if (folder / ".lock").exists() or (folder / "metrics.jsonl").exists():
                 return cls.of_run(folder, remote_code)
-            return cls(str(folder.resolve()), remote_code)
+            return cls(str(folder.resolve()), remote_code, _digest(folder))
         if name.count("/") > 1 or name.startswith((".", "/", "~")) or folder.exists():
             raise PlayoutError(f"There is no folder {name}. Give a model's folder or its hub name.")
         if "/" in name and folder.parent.is_dir():
@@ -56,7 +60,7 @@ class Source(NamedTuple):
                 f"{run} has no {MODEL}/ folder. If it is a language model's run that was killed, "
                 f"`playout resume {run}` finishes it and writes one."
             )
-        return cls(str((run / MODEL).resolve()), remote_code)
+        return cls(str((run / MODEL).resolve()), remote_code, _digest(run / MODEL))
 
     @property
     def base(self) -> "Source | None":
@@ -72,23 +76,27 @@ class Source(NamedTuple):
                 return base.config()
             return transformers.AutoConfig.from_pretrained(self.name, **self._options)
 
-    def encoder(self) -> Encoder:
+    def encoder(self, how: Reading | None = None) -> Encoder:
         with self._opening():
             if (base := self.base) and not self._file("tokenizer_config.json"):
-                return base.encoder()
+                return base.encoder(how)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **self._options)
             if not tokenizer("a", add_special_tokens=False).input_ids:
                 raise ValueError("it has no tokenizer; save one there with `save_pretrained`")
             file = (base or self)._file("generation_config.json")
             ends = json.loads(Path(file).read_bytes()).get("eos_token_id") if file else None
-            return Encoder(tokenizer, ends)
+            return Encoder(tokenizer, ends, how)
 
     def network(self, dtype: torch.dtype, classifier: bool = False) -> Any:
         """On the CPU, with any adapter merged. A classifier's new head starts at zero."""
         with self._opening():
             if base := self.base:
-                return _narrowed(self._merged(base.network(torch.float32, classifier)), dtype)
+                network = base.network(torch.float32, classifier)
+                merged = self.adapt(network).merge_and_unload()
+                return _narrowed(merged.requires_grad_().eval(), dtype)
             config, options = self.config(), dict(self._options)
+            if getattr(config, "quantization_config", None):
+                raise ValueError("it is quantised; give the model that it was made from")
             kind: Any = transformers.AutoModelForCausalLM
             if classifier:
                 kind = transformers.AutoModelForSequenceClassification
@@ -102,17 +110,21 @@ class Source(NamedTuple):
                 if not name.startswith("score.") or is_classifier(config):
                     raise ValueError(f"it has no weights for {name}, so it is not a causal model")
                 torch.nn.init.zeros_(network.get_parameter(name))
+            for name, weight in network.named_parameters():
+                weight.requires_grad_(not OTHER_SENSES.search(name))
             return network.eval()  # for good: dropout would make a ratio differ from 1
 
-    def _merged(self, base: Any) -> Any:
+    def adapt(self, base: Any) -> Any:
+        """Puts this adapter into `base`, in place, and returns peft's wrapper."""
         import peft
 
-        if not self._file("adapter_model.safetensors"):
-            raise ValueError("its adapter is not in safetensors, and a pickle is never opened")
-        adapted = peft.PeftModel.from_pretrained(
-            base, self.name, revision=self.revision, torch_device="cpu"
-        )
-        return adapted.merge_and_unload().requires_grad_().eval()
+        with self._opening():
+            if not self._file("adapter_model.safetensors"):
+                raise ValueError("its adapter is not in safetensors, and a pickle is never opened")
+            options: Any = {"torch_device": "cpu", "autocast_adapter_dtype": False}
+            return peft.PeftModel.from_pretrained(
+                base, self.name, revision=self.revision, **options
+            )
 
     def _file(self, name: str) -> str | None:
         options: Any = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False}
@@ -161,7 +173,7 @@ def export(
     dtype: torch.dtype,
 ) -> None:
     """Writes `source` with its trained `weights` as a model that plain transformers opens."""
-    network = source.network(torch.float32, classifier)
+    network = source.network(dtype, classifier)
     adapted = with_adapters(network, lora, 0) if lora else None
     for name, weight in network.named_parameters():
         if weight.requires_grad:
@@ -182,6 +194,10 @@ def export(
     with _replaced(run / MODEL) as draft:
         _narrowed(network, dtype).save_pretrained(draft)
         encoder.tokenizer.save_pretrained(draft)
+        if network.config is not network.config.get_text_config():  # it also takes images or sound
+            for name in ("preprocessor_config.json", "processor_config.json"):
+                if file := source._file(name):
+                    shutil.copyfile(file, draft / name)
 
 
 def _pad_apart(network: Any, encoder: Encoder) -> None:
@@ -197,6 +213,18 @@ def _pad_apart(network: Any, encoder: Encoder) -> None:
         tokenizer.pad_token_id = pad
     for config in (network.config, network.config.get_text_config()):
         config.pad_token_id = tokenizer.pad_token_id
+
+
+def _digest(folder: Path) -> str:
+    """Of evenly spaced pieces of the weights, which is enough to see that they were trained on."""
+    digest = hashlib.sha256()
+    for file in sorted(folder.glob("*.safetensors")):
+        with _explained(f"Cannot read {file}."), file.open("rb") as stream:
+            size = file.stat().st_size
+            for start in range(0, size, max(2**14, size // 256)):
+                stream.seek(start)
+                digest.update(stream.read(2**14))
+    return digest.hexdigest()[:40]
 
 
 def _narrowed(network: Any, dtype: torch.dtype) -> Any:

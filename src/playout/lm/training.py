@@ -1,8 +1,10 @@
 """From a method, a model and data to a finished run, and from a run folder back to its task."""
 
 import dataclasses
+import datetime
 import importlib
 import math
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -41,6 +43,7 @@ def begin(
     for name in (storage.MODEL, storage.ADAPTER) if out is not None else ():
         if (RunFolder(str(out)).path / name).exists():
             raise PlayoutError(f"{out} already has a {name}/, which is never overwritten.")
+    settings = dataclasses.replace(settings, date=settings.date or str(datetime.date.today()))
     with waiting("Reading the data and the model", sitting.quiet):
         task, details = _task(method, model, settings, sitting.given, sitting.quiet)
         plan = _planned(task, plan)
@@ -56,6 +59,13 @@ def begin(
     )
     folder = RunFolder.numbered(f"{method}-{Path(model).name}") if out is None else RunFolder(out)
     with folder.created(config):
+        # A checkpoint is written beside the last one, and so is the model beside both.
+        needed = jobs[0].checkpoint_bytes + max(jobs[0].checkpoint_bytes, jobs[0].model_bytes)
+        if needed > (free := shutil.disk_usage(folder.path).free):
+            raise PlayoutError(
+                f"This run needs {needed / 2**30:,.1f} GB in {folder.path}, where "
+                f"{free / 2**30:,.1f} GB is free. Choose another --out, or train with --lora 16."
+            )
         return _sit(sitting, folder, config, task, jobs)
 
 
@@ -63,11 +73,10 @@ def begin(
 def resume(sitting: Sitting, folder: RunFolder, config: Config, trust: bool) -> Run:
     recorded = Recorded(folder, config, trust)
     given = recorded.inputs(sitting.given, "data", "eval_data", "reward")
+    start = recorded.start(sitting.given["model"])
     with waiting("Reading the data and the model", sitting.quiet):
-        task, details = _task(
-            recorded.method, recorded.source, recorded.settings, given, sitting.quiet
-        )
-        recorded.require_same(details)
+        task, details = _task(recorded.method, start, recorded.settings, given, sitting.quiet)
+        recorded.require_same(details, sitting.given)
         _require_reward(task, config.plan)
         jobs = [_job(task)]
     config.details |= details
@@ -75,23 +84,35 @@ def resume(sitting: Sitting, folder: RunFolder, config: Config, trust: bool) -> 
 
 
 @hardware.keeping_memory()
-def evaluate(folder: RunFolder, given: dict[str, Any], how: Judging, trust: bool) -> Comparison:
+def evaluate(
+    folder: RunFolder, again: dict[str, Any], rows: Any, reward: Any, how: Judging, trust: bool
+) -> Comparison:
+    """`again` has the run's own inputs, if they are objects. `rows` and `reward` replace them."""
     recorded = Recorded(folder, folder.read_config(), trust)
-    trained = Source.of_run(folder.path, recorded.source.remote_code)
-    changes: dict[str, Any] = {"max_new_tokens": how.max_new_tokens, "columns": how.columns}
-    changes |= {"reward_weights": () if given["reward"] else None}
-    settings = dataclasses.replace(
-        recorded.settings, **{k: v for k, v in changes.items() if v is not None}
-    )
-    own_rows = given["eval_data"] is None and not recorded.has("eval_data")
-    given = recorded.inputs(given, "data" if own_rows else "eval_data", "reward")
-    given = given if own_rows else given | {"data": None}
-    task, details = _task(recorded.method, recorded.source, settings, given, True)
-    if own_rows and changes["max_new_tokens"] is None:
-        recorded.require_same(details)
+    trained, start, settings = recorded.trained(), recorded.start(again["model"]), recorded.settings
+    if reward:
+        again, settings = (
+            again | {"reward": reward},
+            dataclasses.replace(settings, reward_weights=()),
+        )
+    if rows is None:
+        given = recorded.inputs(
+            again, "eval_data" if recorded.has("eval_data") else "data", "reward"
+        )
+    else:
+        given = recorded.inputs(again, "reward") | {"eval_data": rows}
+        columns = settings.columns if how.columns is None else how.columns
+        settings = dataclasses.replace(settings, columns=columns, holdout=None)
+    task, details = _task(recorded.method, start, settings, given, True)
+    if given["data"] is not None:
+        recorded.require_same(details, again)
+    task.seen = recorded.details.get("seen") if rows is None else None
     if not task.held_out:
         raise PlayoutError(f"{folder.path} held no rows out. Give some with --data.")
-    return compare(task, trained, how)
+    task.settings = dataclasses.replace(
+        settings, max_new_tokens=how.max_new_tokens or settings.max_new_tokens
+    )
+    return compare(task, trained, how, every_answer=True)
 
 
 def _task(
@@ -105,7 +126,7 @@ def _task(
         rewards = Rewards(given["reward"], settings, settings.reward_weights)
         rewards.require([example for rows in examples.values() for example in rows])
     source = model if isinstance(model, Source) else Source.find(model, settings.trust_remote_code)
-    encoder, context = source.encoder(), context_of(source.config())
+    encoder, context = source.encoder(settings), context_of(source.config())
     if not encoder.ends:
         raise PlayoutError(
             f"{source.name} has no token that ends a text, so it is not a causal model."
@@ -114,32 +135,31 @@ def _task(
         name: data.encode(records.label_of(sources[name]), rows, encoder, settings, context)
         for name, rows in examples.items()
     }
-    notes = [str(one) for one in sets.values()]
     items = sets["data"].items if "data" in sets else []
     if "eval_data" in sets:
-        held_out = sets["eval_data"].items[: settings.holdout if items else None]
-        trained_on = {item.key for item in items}
-        if seen := sum(item.key in trained_on for item in held_out):
-            notes.append(f"{seen:,} of the held-out rows have a prompt that is also trained on.")
+        held_out = sets["eval_data"].items[: settings.holdout]
     else:
         items, held_out = data.split(items, settings.holdout)
+    first, seen = (items or sets["eval_data"].items)[0].example.prompt, data.seen(items, held_out)
     if not quiet:
-        notes.append(f"Training on {len(items):,}, holding out {len(held_out):,}.")
-        print(*notes, sep="\n", file=sys.stderr)
+        form = "plain text (see --chat)" if isinstance(first, str) else "conversations"
+        note = f"Training on {len(items):,}, holding out {len(held_out):,}, as {form}."
+        print(*sets.values(), note, sep="\n", file=sys.stderr)
     names = rewards.names if rewards else None
-    first = (items or held_out)[0].example.prompt
     details = {
         "model": source.name,
         "revision": source.revision,
         **{name: records.name_of(one) or "" for name, one in sources.items()},
         "reward": names,
+        "reward_revisions": rewards.revisions if rewards else {},
         "signatures": {name: code.signature(name) for name in Recorded.code_in(source, names)},
         "fingerprint": next(iter(sets.values())).fingerprint,
         "rows": {"trained": len(items), "held_out": len(held_out)},
+        "seen": seen,
         "counts": {name: dict(one.counts) for name, one in sets.items()},
         "chat": not isinstance(first, str) or forms.is_transcript(first),
     }
-    return Task(method, settings, source, encoder, items, held_out, rewards), details
+    return Task(method, settings, source, encoder, items, held_out, rewards, seen), details
 
 
 def _planned(task: Task, plan: Plan) -> Plan:
