@@ -172,14 +172,14 @@ def agreement(results, args, scratch):
 
 
 def grpo_on_their_answers(args, rows, sampled):
-    from playout.lm import grpo, settings, training
+    from playout.lm import grpo, settings, tasks
     from playout.lm.encoding import Tokens
 
     chosen = dict(
         variant="dr-grpo", precision="fp32", max_new_tokens=12, max_grad_norm=1e9, holdout=0
     )
     given = {"data": rows, "eval_data": None, "reward": ARBITRARY}
-    task, _ = training._task("grpo", args.model, settings.chosen("grpo", chosen), given, True)
+    task, _ = tasks.prepare("grpo", args.model, settings.chosen("grpo", chosen), given, True)
     job, texts = grpo.Job(task), [Tokens.of(task.items[0].prompt, ids) for ids in sampled["ids"]]
     advantages = grpo.group_advantages(np.array([sampled["rewards"]]), "mean", False)
     return job.improve(texts, advantages[0])["loss"], job.save()

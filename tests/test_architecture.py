@@ -58,6 +58,17 @@ def test_the_loop_and_the_maths_know_no_framework():
             assert not {name.split(".")[0] for name in imports(file)} & {"jax", "torch"}, module
 
 
+def test_language_models_never_import_jax():
+    for module, file in FILES.items():
+        if module.startswith("lm."):
+            assert {used.split(".")[0] for used in own_imports(file)} <= {
+                "lm",
+                "runs",
+                "maths",
+                "errors",
+            }
+
+
 def test_the_command_and_workers_start_without_a_framework():
     program = (
         "import sys, playout, playout.cli.train, playout.envs.workers;"

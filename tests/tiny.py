@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from playout import lm
-from playout.lm import settings, training
+from playout.lm import settings, tasks, training
 from playout.lm.model import Model
 from playout.lm.storage import Source
 from playout.runs.plan import Plan
@@ -105,8 +105,8 @@ def job(method, data, model=None, reward=None, **options):
     """Each update leaves its gradient in `gradients`."""
     chosen = settings.chosen(method, {"holdout": 0, "max_new_tokens": 6} | options)
     given = {"data": data, "eval_data": None, "reward": reward}
-    task, _ = training._task(method, model or folder(), chosen, given, True)
-    training._planned(task, Plan())
+    task, _ = tasks.prepare(method, model or folder(), chosen, given, True)
+    tasks.planned(task, Plan())
     made = training._job(task)
     made.gradients, step = [], made.optimiser.step
 

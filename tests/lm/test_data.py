@@ -232,7 +232,7 @@ def test_every_container_gives_the_same_tokens():
         assert read(source).fingerprint == read(ROWS).fingerprint, source
     spreadsheet("c.csv", header=("Frage", "text"))
     assert (
-        read("c.csv", columns=["prompt=frage", "completion=text"]).fingerprint
+        read("c.csv", columns={"prompt": "frage", "completion": "text"}).fingerprint
         == read(ROWS).fingerprint
     )
 

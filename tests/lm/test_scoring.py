@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from playout.lm import kernels, model, tree
+from playout.lm import hardware, kernels, model, sampling, tree
 from playout.lm.encoding import Tokens
 from playout.lm.model import Model
 from playout.lm.sampling import Sampler
@@ -61,6 +61,20 @@ def test_long_texts_and_large_vocabularies_go_in_pieces(monkeypatch):
     monkeypatch.setattr(tree, "SPELT_OUT_UP_TO", 0)
     monkeypatch.setattr(kernels, "LOGITS_AT_ONCE", {"cpu": 5000, "cuda": 5000})
     assert_close(tiny.model().score(TEXTS).log_probs, right)
+
+
+def test_a_gpus_layouts_give_the_same_scores_and_samples(monkeypatch):
+    def results():
+        ours, prompts = tiny.model(), [np.int32(PROMPT[: 3 + i % 7]) for i in range(80)]
+        scores = ours.score(TEXTS).log_probs
+        scores.mean().backward()
+        answers = Sampler(ours, list(range(2, 200)), 8, 1.0)(prompts, np.random.default_rng(0))
+        return scores, [x.grad for x in ours.network.parameters()], list(map(list, answers))
+
+    right = results()
+    monkeypatch.setattr(hardware, "is_gpu", lambda device: True)
+    monkeypatch.setattr(sampling, "_recorded", lambda forward: None)
+    torch.testing.assert_close(results(), right, atol=1e-4, rtol=1e-4)
 
 
 def test_on_distilgpt2():

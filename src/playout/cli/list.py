@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from playout import agents, demos
 from playout.cli.arguments import Parser, Result
 from playout.exact.names import PROBLEMS
+from playout.lm.settings import METHODS
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
@@ -19,6 +20,7 @@ def main(args: Namespace) -> Result:
 
     presets = sorted({env for name in agents.ALGORITHMS for env in agents.presets(name)})
     sections = {
+        "lm": ("Methods for language models", list(METHODS)),
         "strategies": ("Bandit strategies", list(STRATEGIES)),
         "demos": ("Demos", list(demos.DEMOS)),
         "mdps": ("Textbook MDPs, to solve or train on", list(PROBLEMS)),

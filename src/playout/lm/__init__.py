@@ -96,7 +96,7 @@ def label(
     one's index, or None to skip. Returns how many pairs were added.
     """
     how = build(kinds.Labelling, settings)
-    return _module("labelling").label(model, data, out, how, choose)
+    return _module("labelling", quiet=False).label(model, data, out, how, choose)
 
 
 def made(config: Config) -> bool:

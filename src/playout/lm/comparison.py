@@ -10,10 +10,10 @@ import numpy as np
 from playout.lm import forms, hardware
 from playout.lm.data import Item
 from playout.lm.encoding import Tokens
-from playout.lm.job import Task
 from playout.lm.model import Model
 from playout.lm.settings import Judging
 from playout.lm.storage import ADAPTER, Source, is_classifier
+from playout.lm.tasks import Task
 from playout.maths.intervals import Interval, mean_interval, share_interval
 from playout.maths.preferences import wins
 from playout.runs.job import Score, Stop

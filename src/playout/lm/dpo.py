@@ -6,9 +6,10 @@ from torch import Tensor
 
 from playout.errors import PlayoutError
 from playout.lm.data import Item
-from playout.lm.job import Task, TuningJob
+from playout.lm.job import TuningJob
 from playout.lm.model import Model
 from playout.lm.settings import DPO
+from playout.lm.tasks import Task
 from playout.maths.preferences import bradley_terry, identity_preference, wins
 from playout.runs.job import Arrays, Row
 

@@ -30,6 +30,10 @@ def device(choice: str) -> torch.device:
     return torch.device("cpu")
 
 
+def is_gpu(where: torch.device) -> bool:
+    return where.type != "cpu"
+
+
 def precision(choice: str, where: torch.device, width: int) -> torch.dtype:
     if choice == "auto":
         choice = "bf16" if width >= NARROW and has_bf16(where) else "fp32"

@@ -1,62 +1,25 @@
 """What the methods share as Jobs: the model in training, its reference, batches and updates."""
 
 import contextlib
-import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from playout.errors import PlayoutError
 from playout.lm import data, hardware, storage
-from playout.lm.data import Item
-from playout.lm.encoding import Encoder, Tokens
+from playout.lm.encoding import Tokens
 from playout.lm.model import Model
 from playout.lm.optimiser import Optimiser
-from playout.lm.rewards import Rewards
-from playout.lm.sampling import Sampler
-from playout.lm.settings import Reward, Training
-from playout.lm.storage import Source
+from playout.lm.settings import Training
+from playout.lm.tasks import Task
 from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
 from playout.runs.machine import require_memory
 
 Loss = Callable[[list[int]], dict[str, Tensor]]
-
-
-@dataclass
-class Task:
-    """All that a run is about."""
-
-    method: str
-    settings: Any
-    source: Source
-    encoder: Encoder
-    items: list[Item]
-    held_out: list[Item]
-    rewards: Rewards | None
-    seen: int | None = 0  # of the held-out rows, how many are also trained on, if that is known
-
-    @property
-    def classifier(self) -> bool:
-        return isinstance(self.settings, Reward)
-
-    @functools.cached_property
-    def longest(self) -> int:
-        """Of the texts that will be scored or sampled."""
-        items, more = self.items + self.held_out, self.settings.max_new_tokens
-        given = max((len(text.ids) for item in items for text in item.texts), default=0)
-        return max(given, max(len(item.prompt) for item in items) + more * (not self.classifier))
-
-    def model(self, source: Source | None = None, precision: str | None = None) -> Model:
-        device, precision = self.settings.device, precision or self.settings.precision
-        return Model(source or self.source, device, precision, self.longest, self.classifier)
-
-    def sampler(self, model: Model, temperature: float, stop: Stop = bool) -> Sampler:
-        return Sampler(model, self.encoder.ends, self.settings.max_new_tokens, temperature, stop)
 
 
 class TuningJob:

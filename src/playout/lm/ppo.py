@@ -10,10 +10,10 @@ from torch import Tensor
 
 from playout.errors import PlayoutError
 from playout.lm.encoding import Tokens
-from playout.lm.job import Task
 from playout.lm.model import Scored
 from playout.lm.online import OnlineJob, joined
 from playout.lm.settings import PPO
+from playout.lm.tasks import Task
 from playout.maths.returns import generalised_advantages
 from playout.maths.surrogate import clipped_surrogate
 from playout.runs.job import Arrays, Row

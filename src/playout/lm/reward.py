@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from playout.errors import PlayoutError
-from playout.lm.job import Task, TuningJob
+from playout.lm.job import TuningJob
+from playout.lm.tasks import Task
 from playout.maths.preferences import bradley_terry, wins
 from playout.runs.job import Row
 

@@ -106,7 +106,7 @@ class _Decoder:
     """Keys and values for a batch. Prompts end at the same column, where the answers begin."""
 
     def __init__(self, model: Model, prompts: list[np.ndarray], steps: int) -> None:
-        self.model, self.on_gpu = model, model.device.type == "cuda"
+        self.model, self.on_gpu = model, hardware.is_gpu(model.device)
         lengths = np.array([len(prompt) for prompt in prompts])
         self.start = self.used = int(lengths.max())
         self.columns = -(-(self.start + steps) // 16) * 16
@@ -116,7 +116,8 @@ class _Decoder:
         self.positions, self.column = model.tensor(lengths[:, None]), model.tensor([self.start])
         self.tokens = torch.zeros_like(self.positions)
         self.cache: list[Tensor] = []  # keys and values in turn: [answers, heads, columns, width]
-        self.forward: Callable[[], Tensor] | None = None
+        self.replay: Callable[[], Tensor] | None = None
+        self.recordable = self.on_gpu
 
     def prefill(self, prompts: list[np.ndarray]) -> Tensor:
         """Each distinct prefix is computed once. Returns the logits of the first tokens."""
@@ -137,28 +138,25 @@ class _Decoder:
     def step(self, tokens: Tensor) -> Tensor:
         self.tokens.copy_(tokens[:, None])
         self.used += 1
-        if self.forward is None:
-            self.forward = _recorded(self._forward) if self.on_gpu else self._forward
-        logits = self.forward()
+        if self.recordable and self.replay is None:
+            self.replay = _recorded(self._forward)
+            self.recordable = self.replay is not None
+        logits = (self.replay or self._forward)()
         self.positions.add_(1).clamp_(max=context_of(self.model.config) - 1)
         self.column.add_(1)
         return logits
 
     def worth_shrinking(self, alive: np.ndarray) -> bool:
         """A GPU has to record its step again, and takes a small batch no faster."""
-        return bool(
-            alive.mean() <= 0.5 and len(alive) > 64 if self.on_gpu else alive.mean() <= 0.75
-        )
+        if self.on_gpu:
+            return len(alive) > 64 and bool(alive.mean() <= 0.5)
+        return bool(alive.mean() <= 0.75)
 
     def keep(self, rows: Tensor) -> None:
         for slot, cached in enumerate(self.cache):
             self.cache[slot] = cached.index_select(0, rows)
-        self.mask, self.positions, self.tokens = (
-            self.mask[rows],
-            self.positions[rows],
-            self.tokens[rows],
-        )
-        self.forward = None
+        self.mask, self.positions = self.mask[rows], self.positions[rows]
+        self.tokens, self.replay = self.tokens[rows], None
 
     def _record(
         self, attend: Any, slots: Any, rows: Tensor, nodes: Tensor, query: Tensor, *rest: Any
@@ -187,7 +185,7 @@ class _Decoder:
         return self.model.network(**inputs, use_cache=False).logits[:, 0]
 
 
-def _recorded(forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
+def _recorded(forward: Callable[[], Tensor]) -> Callable[[], Tensor] | None:
     """As a CUDA graph, since launching a step's kernels takes far longer than running them.
 
     A model that asks the GPU for a value in mid-step, as experts do, cannot be recorded.
@@ -199,7 +197,7 @@ def _recorded(forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
         try:
             forward()
         except RuntimeError:
-            return forward
+            return None
         finally:
             torch.cuda.set_sync_debug_mode("default")
             torch.cuda.default_stream().wait_stream(stream)

@@ -1,22 +1,19 @@
-"""Models on disk and on the hub: finding them, opening them, and writing a run's `model/`."""
+"""Models on disk and on the hub: finding them and opening them."""
 
 import contextlib
 import hashlib
 import json
 import os
 import re
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import safetensors
 import torch
 import transformers
-from torch import Tensor
 from transformers.utils.hub import cached_file
 
-from playout.errors import PlayoutError, describe
+from playout.errors import PlayoutError
 from playout.lm.encoding import Encoder
 from playout.lm.settings import Reading
 
@@ -48,7 +45,7 @@ class Source(NamedTuple):
         else:
             hint = f"Cannot find the model {name} on the hub."
         with _explained(hint):
-            file = cls(name)._file("config.json") or cls(name)._file("adapter_config.json")
+            file = cls(name).file("config.json") or cls(name).file("adapter_config.json")
             if file is None:
                 raise ValueError("it has no config.json")
         return cls(name, remote_code, Path(file).parent.name)
@@ -65,7 +62,7 @@ class Source(NamedTuple):
     @property
     def base(self) -> "Source | None":
         """The model that this is an adapter for, if it is one."""
-        if self._file("config.json") or not (file := self._file("adapter_config.json")):
+        if self.file("config.json") or not (file := self.file("adapter_config.json")):
             return None
         base = json.loads(Path(file).read_bytes())["base_model_name_or_path"]
         return Source.find(base, self.remote_code)
@@ -78,12 +75,12 @@ class Source(NamedTuple):
 
     def encoder(self, how: Reading | None = None) -> Encoder:
         with self._opening():
-            if (base := self.base) and not self._file("tokenizer_config.json"):
+            if (base := self.base) and not self.file("tokenizer_config.json"):
                 return base.encoder(how)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **self._options)
             if not tokenizer("a", add_special_tokens=False).input_ids:
                 raise ValueError("it has no tokenizer; save one there with `save_pretrained`")
-            file = (base or self)._file("generation_config.json")
+            file = (base or self).file("generation_config.json")
             ends = json.loads(Path(file).read_bytes()).get("eos_token_id") if file else None
             return Encoder(tokenizer, ends, how)
 
@@ -93,7 +90,7 @@ class Source(NamedTuple):
             if base := self.base:
                 network = base.network(torch.float32, classifier)
                 merged = self.adapt(network).merge_and_unload()
-                return _narrowed(merged.requires_grad_().eval(), dtype)
+                return narrowed(merged.requires_grad_().eval(), dtype)
             config, options = self.config(), dict(self._options)
             if getattr(config, "quantization_config", None):
                 raise ValueError("it is quantised; give the model that it was made from")
@@ -119,14 +116,14 @@ class Source(NamedTuple):
         import peft
 
         with self._opening():
-            if not self._file("adapter_model.safetensors"):
+            if not self.file("adapter_model.safetensors"):
                 raise ValueError("its adapter is not in safetensors, and a pickle is never opened")
             options: Any = {"torch_device": "cpu", "autocast_adapter_dtype": False}
             return peft.PeftModel.from_pretrained(
                 base, self.name, revision=self.revision, **options
             )
 
-    def _file(self, name: str) -> str | None:
+    def file(self, name: str) -> str | None:
         options: Any = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False}
         return cached_file(self.name, name, **options)
 
@@ -162,59 +159,6 @@ def with_adapters(network: Any, rank: int, seed: int) -> Any:
     return adapted.eval()
 
 
-def export(
-    run: Path,
-    source: Source,
-    encoder: Encoder,
-    weights: Mapping[str, Tensor],
-    *,
-    classifier: bool,
-    lora: int,
-    dtype: torch.dtype,
-) -> None:
-    """Writes `source` with its trained `weights` as a model that plain transformers opens."""
-    network = source.network(dtype, classifier)
-    adapted = with_adapters(network, lora, 0) if lora else None
-    for name, weight in network.named_parameters():
-        if weight.requires_grad:
-            weight.data = weights[name].cpu()
-    if adapted is not None:
-        if not (classifier or source.base):  # else an adapter alone would not be the model
-            with _replaced(run / ADAPTER) as draft:
-                adapted.save_pretrained(draft, save_embedding_layers=False)
-        network = adapted.merge_and_unload()
-    if classifier:
-        _pad_apart(network, encoder)
-    else:
-        network.generation_config.eos_token_id = encoder.ends
-        try:
-            network.generation_config.validate(strict=True)
-        except ValueError:  # as with a temperature but no sampling; it would not be saved
-            network.generation_config = transformers.GenerationConfig(eos_token_id=encoder.ends)
-    with _replaced(run / MODEL) as draft:
-        _narrowed(network, dtype).save_pretrained(draft)
-        encoder.tokenizer.save_pretrained(draft)
-        if network.config is not network.config.get_text_config():  # it also takes images or sound
-            for name in ("preprocessor_config.json", "processor_config.json"):
-                if file := source._file(name):
-                    shutil.copyfile(file, draft / name)
-
-
-def _pad_apart(network: Any, encoder: Encoder) -> None:
-    """A classifier scores the last token that is not padding, so padding must not be an EOS."""
-    tokenizer = encoder.tokenizer
-    specials = [tokenizer.pad_token_id, *tokenizer.all_special_ids]
-    pad = next((token for token in specials if token not in (None, *encoder.ends)), None)
-    if pad is None:
-        tokenizer.add_special_tokens({"pad_token": "<|padding|>"})
-        if len(tokenizer) > network.get_input_embeddings().num_embeddings:
-            network.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    else:
-        tokenizer.pad_token_id = pad
-    for config in (network.config, network.config.get_text_config()):
-        config.pad_token_id = tokenizer.pad_token_id
-
-
 def _digest(folder: Path) -> str:
     """Of evenly spaced pieces of the weights, which is enough to see that they were trained on."""
     digest = hashlib.sha256()
@@ -227,7 +171,7 @@ def _digest(folder: Path) -> str:
     return digest.hexdigest()[:40]
 
 
-def _narrowed(network: Any, dtype: torch.dtype) -> Any:
+def narrowed(network: Any, dtype: torch.dtype) -> Any:
     """Buffers stay as they are: rotary frequencies in bf16 would be wrong."""
     for weight in network.parameters():
         weight.data = weight.data.to(dtype)
@@ -235,31 +179,9 @@ def _narrowed(network: Any, dtype: torch.dtype) -> Any:
 
 
 @contextlib.contextmanager
-def _replaced(folder: Path) -> Iterator[Path]:
-    """The folder is whole or, for a moment, absent."""
-    draft, old = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "old"))
-    for leftover in (draft, old):
-        shutil.rmtree(leftover, ignore_errors=True)
-    try:
-        with _hushed():
-            yield draft
-        if folder.exists():
-            folder.rename(old)
-        draft.rename(folder)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise PlayoutError(
-            f"Cannot write {folder}: {describe(error)}\nThe training is saved: mend that, then "
-            f"`playout resume {folder.parent}`."
-        ) from error
-    finally:
-        for leftover in (draft, old):
-            shutil.rmtree(leftover, ignore_errors=True)
-
-
-@contextlib.contextmanager
 def _explained(failure: str) -> Iterator[None]:
     try:
-        with _hushed():
+        with hushed():
             yield
     except PlayoutError:
         raise
@@ -273,7 +195,7 @@ def _explained(failure: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _hushed() -> Iterator[None]:
+def hushed() -> Iterator[None]:
     """What transformers would warn of here, we check ourselves."""
     log = transformers.utils.logging
     level, bars = log.get_verbosity(), log.is_progress_bar_enabled()

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from playout.lm import hardware
+
 BLOCK = 128  # queries that attend together
 SPELT_OUT_UP_TO = 1024  # keys: a CPU's plain products beat its fused attention, but keep the scores
 
@@ -58,7 +60,7 @@ class TreeAttention:
     """
 
     def __init__(self, tree: Tree, device: torch.device) -> None:
-        size, self.together = len(tree.tokens), device.type != "cpu"
+        size, self.together = len(tree.tokens), hardware.is_gpu(device)
         block = BLOCK * (1 + self.together * int(tree.positions.max()) // 512)
         queries = np.arange(size + (-size % block if self.together else 0))
         # Padding queries see only themselves. The last node is filler, which no query sees.

@@ -80,6 +80,8 @@ def _checked(field: dataclasses.Field[Any], value: Any, kind: Any = None) -> Any
     if kind is Any:
         return value
     if kind is tuple:
+        if isinstance(value, Mapping):  # as the command line spells it
+            value = [f"{key}={item}" for key, item in value.items()]
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_checked(field, item, item_kind(field)) for item in items)
     if kind is str:
