@@ -13,7 +13,7 @@ from playout.errors import PlayoutError
 from playout.lm import optimiser
 from playout.lm.encoding import Tokens
 from playout.lm.grpo import group_advantages
-from playout.lm.optimiser import Optimiser
+from playout.lm.optimiser import Optimiser, masters
 from playout.lm.ppo import token_advantages
 
 TALKS = [
@@ -246,7 +246,7 @@ def test_the_optimiser_is_adamw_in_fp32(dtype, monkeypatch):
         Optimiser(weights, 0.1, 2.0),
         torch.optim.AdamW(right.values(), 0.01, weight_decay=0.1),
     )
-    ours.set_masters(right)
+    ours.set_masters(right.items())
     for scale in (1, 0.01, 3):
         for name, weight in weights.items():
             weight.grad = scale * torch.randn_like(weight)
@@ -256,12 +256,14 @@ def test_the_optimiser_is_adamw_in_fp32(dtype, monkeypatch):
         theirs.step()
     # In bf16 the mean of the gradients is rounded, by a few thousandths of a step.
     tolerance = 1e-6 if dtype == torch.float32 else 1e-4
-    torch.testing.assert_close(ours.masters(), right, atol=tolerance, rtol=0)
-    assert all(torch.equal(weights[name], x.to(dtype)) for name, x in ours.masters().items())
+    torch.testing.assert_close(dict(masters(ours.save())), right, atol=tolerance, rtol=0)
+    assert all(
+        torch.equal(weights[name], x.to(dtype)) for name, x in dict(masters(ours.save())).items()
+    )
     weights["a"].grad = torch.full_like(weights["a"], torch.nan)
     with pytest.raises(PlayoutError, match="not finite"):
         ours.step(0.01)
-    torch.testing.assert_close(ours.masters(), right, atol=tolerance, rtol=0)
+    torch.testing.assert_close(dict(masters(ours.save())), right, atol=tolerance, rtol=0)
 
 
 def test_a_long_sum_of_bf16_gradients_keeps_its_last_terms():

@@ -18,6 +18,7 @@ from tiny import PAIRS, assistant, user
 import playout
 from playout import PlayoutError, cli
 from playout.lm import data
+from playout.lm.optimiser import masters
 
 PAY = "def pay(completions, **columns):\n    return [len(str(c)) % 5 for c in completions]\n"
 
@@ -91,6 +92,17 @@ def test_the_saved_model_is_the_trained_one_and_so_is_its_adapter():
     next_loss = playout.resume(run, steps=6, quiet=True).metrics[-1]["loss"]
     assert losses == pytest.approx([next_loss] * 2, abs=1e-4)
     assert next_loss < run.metrics[0]["loss"] - 1
+
+
+def test_a_checkpoint_goes_on_in_another_precision():
+    first, second = (tiny.job("sft", PAIRS, precision=kind) for kind in ("bf16", "fp32"))
+    first.advance(0, [0], bool)
+    second.restore(1, first.save())
+    right = dict(masters(first.save()))
+    torch.testing.assert_close(dict(masters(second.save())), right, atol=0, rtol=0)
+    first.advance(1, [0], bool)
+    first.restore(1, second.save())
+    torch.testing.assert_close(dict(masters(first.save())), right, atol=0, rtol=0)
 
 
 def test_the_whole_chain_by_the_command(capsys, monkeypatch):

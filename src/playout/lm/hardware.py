@@ -16,7 +16,7 @@ from playout.errors import PlayoutError
 
 NARROW = 256  # below this width, bf16 is no faster
 # Tokens in a pass beyond which the products get no faster, and only the memory grows.
-ENOUGH_TOKENS = {"cpu": 384, "cuda": 8192}
+ENOUGH_TOKENS = {"cpu": 512, "cuda": 8192}
 ENOUGH_ANSWERS = {"cpu": 64, "cuda": 1024}
 
 

@@ -45,7 +45,7 @@ class TuningJob:
         as_stored = model.dtype == task.source.config().dtype
         if not settings.lora and model.precision != "fp32" and (task.source.base or not as_stored):
             finer = task.source.network(torch.float32, task.classifier)
-            self.optimiser.set_masters(dict(finer.named_parameters()))
+            self.optimiser.set_masters(finer.named_parameters())
         self.frozen: Model | None = None
         self.stop: Stop = bool
         self.rate = 0.0

@@ -7,7 +7,7 @@ gradients is kept in their own precision; that of their squares moves too slowly
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -27,8 +27,10 @@ class Optimiser:
     def __init__(self, weights: Mapping[str, Tensor], weight_decay: float, max_norm: float) -> None:
         self.weights, self.weight_decay, self.max_norm = dict(weights), weight_decay, max_norm
         self.device = next(iter(weights.values())).device
-        alike = defaultdict(dict)  # type: ignore[var-annotated]
+        alike: defaultdict[tuple[bool, bool, torch.dtype], dict[str, Tensor]] = defaultdict(dict)
         for name, weight in weights.items():
+            if self.device.type == "cpu":  # it maps its file, where a first write is very slow
+                weight.data = weight.data.clone()
             alike[name.startswith(HEADS), weight.ndim > 1, weight.dtype][name] = weight.detach()
         self.groups = [_Group(members, *kind[:2]) for kind, members in alike.items()]
         # Reused for every bucket: fresh buffers would fragment the heap.
@@ -93,53 +95,44 @@ class Optimiser:
         self.clear()
         return norm
 
-    def masters(self) -> dict[str, Tensor]:
-        """On the CPU."""
-        found = {}
-        for name, weight, (_, _, rest) in self._each():
-            found[name] = master = weight.float().cpu()
-            if len(rest):
-                master.view(torch.int32).view(-1).add_(rest.cpu())
-        return found
-
     @torch.no_grad()
-    def set_masters(self, masters: Mapping[str, Tensor]) -> None:
-        for name, weight, (_, _, rest) in self._each():
-            if name in masters:
-                master = masters[name].to(self.device, copy=True).view(-1)
-                _store(master, [weight.view(-1)], rest, torch.empty_like(master))
+    def set_masters(self, masters: Iterable[tuple[str, Tensor]]) -> None:
+        state = self._state()
+        for name, master in masters:
+            if name in self.weights:
+                master = master.to(self.device, copy=True).view(-1)
+                weight, rest = state[f"weights/{name}"], state.get(f"rests/{name}", master[:0])
+                _store(master, [weight.view(-1)], rest.view(-1), torch.empty_like(master))
 
-    def save(self) -> Arrays:
-        tensors = {f"weights/{name}": x for name, x in self.masters().items()} | self._moments()
-        # NumPy has no bf16, so that is saved as its bits.
-        bits = {k: x.view(torch.int16) for k, x in tensors.items() if x.dtype == torch.bfloat16}
-        arrays = {name: tensor.cpu().numpy() for name, tensor in (tensors | bits).items()}
-        return arrays | {"updates": np.array(self.updates)}
-
-    def restore(self, arrays: Arrays) -> None:
-        moments, weights = self._moments(), {f"weights/{k}": x for k, x in self.weights.items()}
-        for name, tensor in (weights | moments).items():
-            if name not in arrays or arrays[name].shape != tensor.shape:
-                raise PlayoutError(f"The checkpoint does not fit the model: see its {name}.")
-        for name, tensor in moments.items():
-            saved = torch.from_numpy(arrays[name])
-            tensor.copy_(saved.view(torch.bfloat16) if saved.dtype == torch.int16 else saved)
-        self.set_masters({k: torch.from_numpy(arrays[f"weights/{k}"]) for k in self.weights})
-        self.updates = int(arrays["updates"])
-
-    def _moments(self) -> dict[str, Tensor]:
-        return {
-            f"{kind}/{name}": moment.view_as(weight)
-            for name, weight, state in self._each()
-            for kind, moment in zip(("means", "squares"), state, strict=False)
+    def save(self, kinds: tuple[str, ...] = ("",)) -> Arrays:
+        """On a CPU, with no copy. NumPy has no bf16, so that is saved as its bits."""
+        return {"updates": np.array(self.updates)} | {
+            name: (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).cpu().numpy()
+            for name, x in self._state().items()
+            if name.startswith(kinds)
         }
 
-    def _each(self) -> Iterator[tuple[str, Tensor, list[Tensor]]]:
+    def restore(self, arrays: Arrays) -> None:
+        """Also from a checkpoint that was made in another precision."""
+        state = {name: x for name, x in self._state().items() if not name.startswith("rests/")}
+        for name, tensor in state.items():
+            if name not in arrays or arrays[name].shape != tensor.shape:
+                raise PlayoutError(f"The checkpoint does not fit the model: see its {name}.")
+            tensor.copy_(_tensor(arrays[name]))
+        self.set_masters(masters(arrays))
+        self.updates = int(arrays["updates"])
+
+    def _state(self) -> dict[str, Tensor]:
+        found = {}
         for group in self.groups:
             start = 0
             for name, weight in group.weights.items():
-                yield name, weight, [x[start : start + weight.numel()] for x in group.state]
+                found[f"weights/{name}"] = weight
+                for kind, whole in zip(("means", "squares", "rests"), group.state, strict=True):
+                    if len(whole):
+                        found[f"{kind}/{name}"] = whole[start:][: weight.numel()].view_as(weight)
                 start += weight.numel()
+        return found
 
     def _widen(self) -> None:
         """bf16 has eight bits, so a long sum in it would lose the later terms."""
@@ -173,6 +166,20 @@ class _Group:
                 buckets[at // self.limit].append(part)
                 at += len(part)
         return buckets
+
+
+def masters(arrays: Arrays) -> Iterator[tuple[str, Tensor]]:
+    """The fp32 weights in what an Optimiser saved."""
+    for name in (key.removeprefix("weights/") for key in arrays if key.startswith("weights/")):
+        master = _tensor(arrays[f"weights/{name}"]).float()
+        if f"rests/{name}" in arrays:
+            master.view(torch.int32).add_(torch.from_numpy(arrays[f"rests/{name}"]))
+        yield name, master
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if tensor.dtype == torch.int16 else tensor
 
 
 def _gathered(parts: list[Tensor], scratch: Tensor) -> Tensor:

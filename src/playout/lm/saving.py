@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ def export(
     run: Path,
     source: Source,
     encoder: Encoder,
-    weights: Mapping[str, Tensor],
+    weights: Iterable[tuple[str, Tensor]],
     *,
     classifier: bool,
     lora: int,
@@ -29,9 +29,10 @@ def export(
     """Writes `source` with its trained `weights` as a model that plain transformers opens."""
     network = source.network(dtype, classifier)
     adapted = with_adapters(network, lora, 0) if lora else None
-    for name, weight in network.named_parameters():
-        if weight.requires_grad:
-            weight.data = weights[name].cpu()
+    own = dict(network.named_parameters())
+    for name, trained in weights:
+        if name in own:  # PPO's value head is not
+            own[name].data = trained
     if adapted is not None:
         if not (classifier or source.base):  # else an adapter alone would not be the model
             with _replaced(run / ADAPTER) as draft:

@@ -14,6 +14,7 @@ from playout.errors import PlayoutError
 from playout.lm import hardware, saving, storage, tasks
 from playout.lm.comparison import Comparison, compare
 from playout.lm.job import TuningJob
+from playout.lm.optimiser import masters
 from playout.lm.recorded import Recorded
 from playout.lm.settings import PREFIX, Judging, Training
 from playout.lm.storage import Source
@@ -126,14 +127,14 @@ def _sit(
         "shared_prefixes": job.model.shares,
     }
     _, caught = sitting.train(job, folder, config, job.follow, job.checkpoint_bytes)
-    weights = job.optimiser.masters()
+    weights = job.optimiser.save(("weights/", "rests/"))
     del job
     hardware.release_memory()
     with waiting(f"Writing {folder.path / storage.MODEL}", sitting.quiet):
         (folder.path / EVALUATION).unlink(missing_ok=True)
         dtype = torch.float32 if settings.save_precision == "fp32" else torch.bfloat16
         options = {"classifier": task.classifier, "lora": settings.lora, "dtype": dtype}
-        saving.export(folder.path, task.source, task.source.encoder(), weights, **options)
+        saving.export(folder.path, task.source, task.source.encoder(), masters(weights), **options)
     del weights
     hardware.release_memory()
     comparison = None
