@@ -16,7 +16,8 @@ import harness
 import numpy as np
 from harness import HERE, flags
 
-LAST_WORD = HERE.parent / "examples" / "last_word.py"
+EXAMPLES = HERE.parent / "examples"
+LAST_WORD = EXAMPLES / "last_word.py"
 ARBITRARY = f"{HERE}/peers/arbitrary.py:reward"
 # For each: the method, rows a step, steps, and the rows in one of TRL's passes that suit a CPU.
 WORK = {
@@ -197,6 +198,20 @@ def preferences(results, args, scratch):
             results.record(f"hh_helpful, {method}", "playout", seed, **shares)
 
 
+def examples(results, args, scratch):
+    """What examples/last_word.py and examples/rlhf.py learn."""
+    last_word, rlhf = (
+        runpy.run_path(str(EXAMPLES / f"{x}.py"))["main"] for x in ("last_word", "rlhf")
+    )
+    for seed in args.seeds:
+        run = last_word(args.model, seed=seed, quiet=True, out=tempfile.mkdtemp(dir=scratch))
+        reward = vars(run.score.measures["reward"])
+        results.record("Example, last word", "playout", seed, seconds=run.seconds, **reward)
+        for name, found in rlhf(args.model, Path(tempfile.mkdtemp(dir=scratch)), seed).items():
+            measures = {name: vars(measure) for name, measure in found.measures.items()}
+            results.record(f"Example, RLHF {name}", "playout", seed, **measures)
+
+
 def report(results):
     rows = []
     for work in [*WORK, "GRPO to 90%"]:
@@ -210,12 +225,12 @@ def report(results):
         rows += [row] if len(row) > 1 else []
     print(harness.table(["Work", "Seconds", "TRL's", "Lead", "Peak GB", "TRL's", "Share"], rows))
     for name, seeds in results.rows.items():
-        if name.startswith(("Agreement", "hh_helpful")):
+        if name.startswith(("Agreement", "Example", "hh_helpful")):
             print(name.partition("|")[0], *seeds.values(), sep="\n  ")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, race, agreement, preferences)}
+    parts = {part.__name__: part for part in (speed, race, agreement, preferences, examples)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")

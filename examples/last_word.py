@@ -31,28 +31,26 @@ def rows(count: int, held_out: bool = False, seed: int = 0) -> list[dict]:
     draw = random.Random(seed)
     lists = [draw.sample(words, 5) for _ in range(count)]
     question = "What is the last word in this list: {}? Reply with that word only."
-    return [
-        {"prompt": [{"role": "user", "content": question.format(", ".join(x))}], "words": x}
-        for x in lists
-    ]
+    prompts = [[{"role": "user", "content": question.format(", ".join(x))}] for x in lists]
+    return [{"prompt": p, "words": x, "answer": x[-1]} for p, x in zip(prompts, lists, strict=True)]
 
 
 def reward(completions, words, **columns) -> list[float]:
-    """1 for naming the last word, and none of the others."""
+    """1 for naming the last word and none of the others, even within a sentence."""
     named = [set(re.findall(r"[a-z]+", reply[0]["content"].lower())) for reply in completions]
     return [float(said & set(x) == {x[-1]}) for said, x in zip(named, words, strict=True)]
 
 
-if __name__ == "__main__":
+def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", **options):
+    """The built-in reward pays only for the bare word, which the model never gives at first."""
     import playout
 
-    run = playout.lm.train(
-        "grpo",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        rows(1000),
-        reward=reward,
-        eval_data=rows(100, held_out=True),
-        max_new_tokens=16,
-        steps=50,
+    limits = dict(max_new_tokens=16, until=0.95, steps=100)
+    held_out = rows(100, held_out=True)
+    return playout.lm.train(
+        "grpo", model, rows(1000), reward="exact", eval_data=held_out, **limits, **options
     )
-    print(run.score)
+
+
+if __name__ == "__main__":
+    print(main().score)

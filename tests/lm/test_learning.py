@@ -119,6 +119,15 @@ def test_the_overlong_penalty_grows_over_the_last_tokens():
     assert (advantages - advantages[0]).tolist() == [0, 0, -0.5, -1]
 
 
+def test_only_an_answer_that_was_cut_off_pays_the_penalty(reference):
+    def rewards(limit):
+        options = dict(max_new_tokens=limit, unfinished_penalty=3)
+        job = tiny.job("grpo", [{"prompt": "q"}], reference, lambda prompts: [1] * 8, **options)
+        return set(job.roll_out([0], np.random.default_rng(0)).rewards)
+
+    assert (rewards(1), rewards(2)) == ({-2}, {1})
+
+
 @pytest.mark.parametrize(("kind", "lora"), [("gpt2", 0), ("qwen3", 8), ("mistral", 0)])
 def test_default_rates_learn_what_holds_on_unseen_prompts(kind, lora):
     prompts = [" ".join(words) for words in itertools.product(WORDS[:4], repeat=4)]

@@ -24,7 +24,6 @@ class Rollouts(NamedTuple):
 
     texts: list[Tokens]
     rewards: np.ndarray  # [answers]: NaN where no reward applies
-    finished: np.ndarray  # [answers]
     measures: Row
 
 
@@ -48,7 +47,7 @@ class OnlineJob(TuningJob):
         self.unpaid = self.unpaid + 1 if self.unpaid >= 0 and np.isnan(rewards).all() else -1
         if self.unpaid >= HOPELESS:
             raise PlayoutError(f"The reward was None for every answer in {HOPELESS} batches.")
-        return Rollouts(texts, rewards, answers.finished, measures)
+        return Rollouts(texts, rewards - settings.unfinished_penalty * ~answers.finished, measures)
 
     def token_log_probs(self, model: Model, texts: list[Tokens]) -> list[Tensor]:
         """Without gradients, in the very passes that an update on `texts` will make."""

@@ -63,9 +63,8 @@ class Job(OnlineJob):
         return {"value.weight": self.value_weight, "value.bias": self.value_bias}
 
     def learn(self, rows: list[int], step: int) -> Row:
-        settings, rng = self.settings, np.random.default_rng([self.settings.seed, step, 1])
-        rollouts = self.roll_out(rows, rng)
-        scores = rollouts.rewards - settings.unfinished_penalty * ~rollouts.finished
+        rollouts = self.roll_out(rows, np.random.default_rng([self.settings.seed, step, 1]))
+        scores = rollouts.rewards
         paid = np.flatnonzero(~np.isnan(scores))
         if not len(paid):
             return {"loss": 0.0, **rollouts.measures}

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -192,7 +193,7 @@ def _recorded(forward: Callable[[], Tensor]) -> Callable[[], Tensor] | None:
     """
     graph, (stream, first) = torch.cuda.CUDAGraph(), _recording_place()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
+    with torch.cuda.stream(stream), warnings.catch_warnings(action="ignore"):
         torch.cuda.set_sync_debug_mode("error")
         try:
             forward()

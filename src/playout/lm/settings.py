@@ -88,6 +88,7 @@ class Online(Training):
     clip_range: float = setting(0.2, "how far a ratio may move from 1", positive=True)
     iterations: int = setting(1, "passes over each step's answers", low=1)
     normalise_advantages: bool = setting(True, "divide them by their standard deviation")
+    unfinished_penalty: float = setting(0.0, "taken from an answer that was cut off", low=0)
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,6 @@ class PPO(Online):
     gamma: float = setting(1.0, "the discount between tokens", low=0, high=1)
     gae_lambda: float = setting(0.95, "GAE's", low=0, high=1)
     value_weight: float = setting(0.1, "of the value head's loss", low=0)
-    unfinished_penalty: float = setting(0.0, "taken from an answer that was cut off", low=0)
 
 
 VARIANTS: dict[str, dict[str, Any]] = {
