@@ -1,4 +1,4 @@
-"""GRPO on a task that a small model learns in a minute: name the last of five words.
+"""GRPO on a task that a small model learns in two minutes: name the last of five words.
 
     python examples/last_word.py
 

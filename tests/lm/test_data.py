@@ -214,7 +214,7 @@ def spreadsheet(path, separator=",", top=(), header=("prompt", "completion"), en
         csv.writer(file, delimiter=separator).writerows([*top, header, rows[0], [], rows[1]])
 
 
-def test_every_container_gives_the_same_tokens():
+def test_every_container_gives_the_same_tokens(monkeypatch):
     import datasets
 
     lines = "\n\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
@@ -227,8 +227,23 @@ def test_every_container_gives_the_same_tokens():
     spreadsheet("a.tsv", "\t")
     ours = datasets.Dataset.from_list(ROWS)
     datasets.DatasetDict(train=ours).save_to_disk("saved")
-    files = ["a.jsonl", "a.json", "a.jsonl.gz", "a[1].parquet", "a.csv", "b.CSV", "a.tsv", "saved"]
-    for source in [*files, ours, ours.to_pandas(), pl.DataFrame(ROWS), iter(ROWS)]:
+    typed = 'prompt, completion\n"He said, ""hi""; and\nleft: ", " né 007"\na\u2028b, 007\n'
+    Path("typed.csv").write_text(f"```\n{typed}```\n", "utf-8")
+    files = [
+        "typed.csv",
+        "a.jsonl",
+        "a.json",
+        "a.jsonl.gz",
+        "a[1].parquet",
+        "a.csv",
+        "b.CSV",
+        "a.tsv",
+        "saved",
+    ]
+    Path("hub").mkdir()
+    ours.to_parquet("hub/train.parquet")
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", Path("cache"))
+    for source in [*files, "hf:./hub", ours, ours.to_pandas(), pl.DataFrame(ROWS), iter(ROWS)]:
         assert read(source).fingerprint == read(ROWS).fingerprint, source
     spreadsheet("c.csv", header=("Frage", "text"))
     assert (

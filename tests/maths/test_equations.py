@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from playout.maths.intervals import mean_interval
+from playout.maths.intervals import mean_interval, share_interval
+from playout.maths.preferences import bradley_terry
 from playout.maths.returns import discounted_sums, generalised_advantages
 from playout.maths.surrogate import clipped_surrogate, kl_estimate
 
@@ -51,3 +52,13 @@ def test_intervals_use_students_t():
     assert mean_interval([1, 2, 3]) == pytest.approx((2, -0.484138, 4.484138), abs=1e-6)
     assert mean_interval([7, 7]) == (7, 7, 7)
     assert mean_interval([7]) == (7, -math.inf, math.inf)
+
+
+def test_wilsons_interval():
+    assert share_interval([1] * 81 + [0] * 182) == pytest.approx((0.308, 0.2553, 0.3662), abs=1e-4)
+    assert share_interval([1] * 20) == pytest.approx((1, 0.8389, 1), abs=1e-4)
+
+
+def test_bradley_terry_is_finite_for_any_margin():
+    margins = np.array([-1000, 0, np.log(3), 1000])
+    assert bradley_terry(margins) == pytest.approx([1000, np.log(2), -np.log(0.75), 0])

@@ -81,6 +81,8 @@ def _table(path: Path, headings: Collection[str]) -> Iterator[Record]:
     table = Table(path, {"prompt, messages or text": list(headings)}, verbatim=True)
     roles = [table.take(place) for place, heading in enumerate(table.header) if heading]
     for number, *cells in zip(table.rows, *(table.columns[role] for role in roles), strict=True):
+        if cells[0] == "```" and not any(cells[1:]):  # the table was pasted from a chat
+            continue
         where = f"{path}, row {number}"
         yield where, {r: _cell(where, cell or "") for r, cell in zip(roles, cells, strict=True)}
 

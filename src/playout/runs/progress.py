@@ -145,7 +145,7 @@ def waiting(text: str, quiet: bool) -> Iterator[None]:
     def show() -> None:
         while not finished.wait(max(PLAIN_EVERY, (time.monotonic() - began) / 50)):
             line = f"{text} | {_duration(time.monotonic() - began)} so far"
-            print(line, end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
+            print(line, file=sys.stderr, flush=True)
 
     thread = threading.Thread(target=show, daemon=True)
     if not quiet:
@@ -156,8 +156,6 @@ def waiting(text: str, quiet: bool) -> Iterator[None]:
         finished.set()
         if not quiet:
             thread.join()
-            if sys.stderr.isatty():
-                print("\x1b[2K", end="", file=sys.stderr, flush=True)
 
 
 def _duration(seconds: float) -> str:

@@ -20,6 +20,7 @@ from playout.runs.reading import heading_key, read_bytes, read_text
 from playout.runs.spelling import FORMULA, clean_names, name_keys
 
 HEADER_WITHIN = 100  # rows
+QUOTED = r'"(?:[^"]|"")*+"'
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1", "x"), True)
 TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "0", ""), False)
@@ -164,9 +165,11 @@ class Table:
         tops = [(mark, [_cells(line, mark) for line in lines]) for mark in ",;\t|"]
         self.separator, row, header = self._header_among(tops, required)
         body = text[sum(map(len, lines[: row + 1])) :]
-        if f'{self.separator} "' in body[: 2**16]:  # typed with a space before each quoted cell
-            spaced = rf'(^|{re.escape(self.separator)}) ?("(?:[^"]|"")*+")'
-            body = re.sub(spaced, r"\1\2", body, flags=re.MULTILINE)
+        mark = re.escape(self.separator)
+        if f"{self.separator} " in lines[row]:  # typed with a space after each separator
+            body = re.sub(rf"({QUOTED})|({mark}) ", r"\1\2", body)
+        elif f'{self.separator} "' in body[: 2**16]:  # or only before each quoted cell
+            body = re.sub(rf"(^|{mark}) ?({QUOTED})", r"\1\2", body, flags=re.MULTILINE)
         # A first line of our own fixes the width, with one more column to catch overlong rows.
         names = self.separator.join(map(str, range(len(header) + 1)))
         body = re.sub(r"\r\n?", "\n", f"{names}\n{body}")
