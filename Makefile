@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 .PHONY: demo test lint bench
 
-demo: .venv/.installed
+demo: .venv/.core
 	$(BIN)/playout train ppo Pendulum-v1
 
 test: .venv/.installed
@@ -23,7 +23,11 @@ bench: .venv/.installed
 	$(BIN)/python benchmarks/exact.py $(if $(DATA),--data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/language.py --data $(DATA))
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
+.venv/.installed: .venv/.core
 	$(INSTALL) ".[dev]"
 	touch $@

@@ -47,7 +47,7 @@ class Source(NamedTuple):
         with _explained(hint):
             file = cls(name).file("config.json") or cls(name).file("adapter_config.json")
             if file is None:
-                raise ValueError("it has no config.json")
+                raise ValueError("check the name and your connection, and log in if it is gated.")
         return cls(name, remote_code, Path(file).parent.name)
 
     @classmethod
