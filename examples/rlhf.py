@@ -66,6 +66,11 @@ def judge(completions, **columns) -> list[float]:
     return [float(sound(text) and found["label"] == "POSITIVE") for text, found in verdicts]
 
 
+def unique(completions, **columns) -> list[float]:
+    """Whether no other prompt got the same review."""
+    return [float(completions.count(text) == 1) for text in completions]
+
+
 def main(model: str, out: Path, seed: int) -> dict:
     rows, train = reviews(), functools.partial(playout.lm.train, max_new_tokens=32, seed=seed)
     sft = train("sft", model, rows, steps=30, batch_size=16, out=out / "sft")
@@ -76,7 +81,7 @@ def main(model: str, out: Path, seed: int) -> dict:
     results = {}
     for name, beta in (("with-kl", 0.5), ("without-kl", 0.0)):
         ppo = train("ppo", sft, rows, reward=reward, beta=beta, steps=60, out=out / name)
-        results[name] = playout.lm.evaluate(ppo, reward=[reward, judge], sample=True)
+        results[name] = playout.lm.evaluate(ppo, reward=[reward, judge, unique], sample=True)
         print(f"PPO {name}:\n{results[name]}\n")
     return results
 

@@ -212,6 +212,8 @@ def test_rows_that_were_trained_on_are_not_called_held_out():
     run = tiny.train("dpo", PAIRS, eval_data=PAIRS[:3], holdout=None, steps=1)
     assert "3 of which were also trained on" in str(run.score)
     assert str(playout.lm.evaluate(run, PAIRS)).startswith("On the given rows,")
+    run = tiny.train("dpo", PAIRS, holdout=3, steps=1)
+    assert playout.lm.evaluate(run.path, PAIRS) == run.score
 
 
 def test_another_users_run_needs_trust_for_its_reward(monkeypatch, tmp_path):

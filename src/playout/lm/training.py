@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from playout.errors import PlayoutError
-from playout.lm import hardware, saving, storage, tasks
+from playout.lm import data, hardware, saving, storage, tasks
 from playout.lm.comparison import Comparison, compare
 from playout.lm.job import TuningJob
 from playout.lm.optimiser import masters
@@ -102,6 +102,9 @@ def evaluate(
     if given["data"] is not None:
         recorded.require_same(details, again)
     task.seen = recorded.details.get("seen") if rows is None else None
+    its_own = details["fingerprint"] == recorded.details.get("fingerprint")
+    if rows is not None and its_own and not recorded.has("eval_data"):  # given again
+        task.held_out, task.seen = data.split(task.held_out, recorded.settings.holdout)[1], 0
     if not task.held_out:
         raise PlayoutError(f"{folder.path} held no rows out. Give some with --data.")
     task.settings = dataclasses.replace(
