@@ -18,6 +18,8 @@ from playout.maths.returns import generalised_advantages
 from playout.maths.surrogate import clipped_surrogate
 from playout.runs.job import Arrays, Row
 
+ADAPTATION = 0.05  # the most that beta moves in a step; faster, it overshoots
+
 
 class Targets(NamedTuple):
     """For each answer, [its tokens]."""
@@ -86,7 +88,7 @@ class Job(OnlineJob):
         ]
         row = rows[0] | {"kl": kl, "beta": self.beta, "clipped": rows[-1]["clipped"]}
         if settings.target_kl:
-            self.beta *= 1 + 0.1 * min(max(kl / settings.target_kl - 1, -1.0), 1.0)
+            self.beta *= 1 + ADAPTATION * min(max(kl / settings.target_kl - 1, -1.0), 1.0)
         return row
 
     def _targets(

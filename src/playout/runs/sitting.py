@@ -29,8 +29,9 @@ class Run:
     steps_per_second: float  # without compilation and evaluation
     score: Score | None  # a short evaluation; None if that was interrupted or too slow
     reached: bool | None  # whether `until` was reached; None if it was not asked for
-    load: Callable[["Run"], Any] = field(repr=False)
-    given: dict[str, Any] = field(repr=False)  # the user's objects, which a folder cannot hold
+    load: Callable[["Run"], Any] = field(repr=False, compare=False)
+    # The user's objects, which a folder cannot hold.
+    given: dict[str, Any] = field(repr=False, compare=False)
 
     @functools.cached_property
     def policy(self) -> Any:
