@@ -43,8 +43,8 @@ class Encoder:
         """`more_ends` is a generation config's `eos_token_id`."""
         how = how or Reading()
         self.tokenizer, self.date, self.options = tokenizer, how.date, _template_options(how)
-        marked, bare = tokenizer("a").input_ids, self._ids("a")
-        self.start: list[int] = marked[: marked.index(bare[0])]  # a BOS, if it adds one
+        marked, self.lead = tokenizer("a").input_ids, self._ids("a")
+        self.start: list[int] = marked[: marked.index(self.lead[0])]  # a BOS, if it adds one
         if not tokenizer.chat_template:
             start = "{{ bos_token }}" if self.start else ""
             tokenizer.chat_template = PLAIN_TEMPLATE.replace("{{ start }}", start)
@@ -88,7 +88,7 @@ class Encoder:
 
     def text(self, answer: np.ndarray, prompt: Text = "") -> str:
         """Without the token that ended it. Only a plain prompt's answer keeps its first space."""
-        ids, lead = (answer[:-1] if self.finished(answer) else answer).tolist(), self._ids("a")
+        ids, lead = (answer[:-1] if self.finished(answer) else answer).tolist(), self.lead
         # Decoded on its own, it would lose that space to SentencePiece.
         whole, start = self.tokenizer.batch_decode([lead + ids, lead], skip_special_tokens=True)
         return str(whole).removeprefix(start).removeprefix("" if isinstance(prompt, str) else " ")

@@ -217,6 +217,11 @@ def as_reply(reply: Text, strip: bool = False) -> Text:
     return [{"role": "assistant", "content": reply.removeprefix(" ") if strip else reply}]
 
 
+def reply_to(prompt: Text, answer: str) -> Text:
+    """Plain for a plain prompt, and a turn for a conversation."""
+    return answer if isinstance(prompt, str) else as_reply(answer)
+
+
 def _history(cell: Any) -> list[Message]:
     """Alpaca's earlier exchanges, each a question and its answer."""
     if not isinstance(cell, list):

@@ -32,7 +32,7 @@ class Job(OnlineJob):
     settings: GRPO
 
     def learn(self, rows: list[int], step: int) -> Row:
-        settings, rng = self.settings, np.random.default_rng([self.settings.seed, step, 1])
+        settings, rng = self.settings, self.rng(step)
         rollouts = self.roll_out(rows, rng)
         texts, advantages = list(rollouts.texts), self._advantages(rollouts)
         for _ in range(settings.resamples):  # DAPO's dynamic sampling

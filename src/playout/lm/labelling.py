@@ -47,7 +47,7 @@ def label(model: Folder, prompts: Any, out: Folder, how: Labelling, choose: Choo
         except EOFError:
             break
         if better is not None:
-            replies = [x if isinstance(prompt, str) else forms.as_reply(x) for x in answers]
+            replies = [forms.reply_to(prompt, answer) for answer in answers]
             _append(
                 file, {"prompt": prompt, "chosen": replies[better], "rejected": replies[1 - better]}
             )

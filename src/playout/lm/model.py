@@ -61,8 +61,7 @@ class Model:
 
     def rate(self, texts: Sequence[Tokens]) -> Tensor:
         """A classifier's outputs [texts, labels] at each text's last token."""
-        inputs, paths = self._lay_out([text.ids for text in texts])
-        states = self.network.base_model(**inputs, use_cache=False)[0].flatten(0, 1)
+        states, paths = self._states([text.ids for text in texts])
         head = self.network.score
         bias = None if head.bias is None else head.bias.float()
         last = states[self.tensor([path[-1] for path in paths])]
@@ -112,6 +111,12 @@ class Model:
                     results[index] = [next(values) for _ in units[index]]
         return results
 
+    def each_text(
+        self, texts: Sequence[Tokens], measure: Callable[[list[Tokens]], Sequence[Any]]
+    ) -> list[Any]:
+        """The same, where texts need not stay together."""
+        return [only for (only,) in self.each([[text] for text in texts], measure)]
+
     def log_likelihoods(
         self, units: Sequence[Sequence[Tokens]], temperature: float = 1.0
     ) -> list[list[float]]:
@@ -142,6 +147,11 @@ class Model:
             "position_ids": self.tensor(tree.positions[None]),
             "attend": TreeAttention(tree, self.device),
         }
+
+    def _states(self, texts: list[np.ndarray]) -> tuple[Tensor, list[np.ndarray]]:
+        """The last layer's [tokens, width], and where each text's are among them."""
+        inputs, paths = self._lay_out(texts)
+        return self.network.base_model(**inputs, use_cache=False)[0].flatten(0, 1), paths
 
     def _lay_out(self, texts: list[np.ndarray]) -> tuple[dict[str, Any], list[np.ndarray]]:
         """The model's inputs, and where each text's tokens are among its flattened outputs."""
@@ -193,8 +203,7 @@ class Model:
         text, one, other = np.array([[9, 5, 7, 4], [2, 3, 4, 5], [3, 8, 1, 6]])
 
         def states(*texts: np.ndarray) -> Tensor:
-            inputs, paths = self._lay_out(list(texts))
-            states = self.network.base_model(**inputs, use_cache=False)[0].flatten(0, 1)
+            states, paths = self._states(list(texts))
             return states[self.tensor(paths[0])].float()
 
         alone, own = states(text), self.network.config._attn_implementation

@@ -36,6 +36,10 @@ class OnlineJob(TuningJob):
     def uses_reference(self) -> bool:  # type: ignore[override]
         return self.settings.beta > 0
 
+    def rng(self, step: int) -> np.random.Generator:
+        """A function of the step, so that a resumed run draws what it would have."""
+        return np.random.default_rng([self.settings.seed, step, 1])
+
     def roll_out(self, rows: Sequence[int], rng: np.random.Generator) -> Rollouts:
         settings, task = self.settings, self.task
         items = [task.items[row] for row in rows for _ in range(settings.group_size)]
@@ -56,7 +60,7 @@ class OnlineJob(TuningJob):
             scored = model.score(some, self.settings.temperature)
             return scored.log_probs.split(scored.counts)
 
-        return [only for (only,) in model.each([[text] for text in texts], score)]
+        return model.each_text(texts, score)
 
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
         if until is None:

@@ -118,7 +118,8 @@ class Optimiser:
         for name, tensor in state.items():
             if name not in arrays or arrays[name].shape != tensor.shape:
                 raise PlayoutError(f"The checkpoint does not fit the model: see its {name}.")
-            tensor.copy_(_tensor(arrays[name]))
+            if not name.startswith("weights/"):
+                tensor.copy_(_tensor(arrays[name]))
         self.set_masters(masters(arrays))
         self.updates = int(arrays["updates"])
 

@@ -65,7 +65,7 @@ class Job(OnlineJob):
         return {"value.weight": self.value_weight, "value.bias": self.value_bias}
 
     def learn(self, rows: list[int], step: int) -> Row:
-        rollouts = self.roll_out(rows, np.random.default_rng([self.settings.seed, step, 1]))
+        rollouts = self.roll_out(rows, self.rng(step))
         scores = rollouts.rewards
         paid = np.flatnonzero(~np.isnan(scores))
         if not len(paid):
@@ -100,7 +100,7 @@ class Job(OnlineJob):
             scored = model.score(texts, settings.temperature)
             return torch.stack([scored.log_probs, self._values(scored)]).split(scored.counts, 1)
 
-        found = [x for texts in minibatches for (x,) in model.each([[t] for t in texts], assess)]
+        found = [x for texts in minibatches for x in model.each_text(texts, assess)]
         with self.reference() as start:
             reference = [x for texts in minibatches for x in self.token_log_probs(start, texts)]
         counts, (log_probs, values) = [x.shape[1] for x in found], torch.cat(found, 1)

@@ -94,13 +94,12 @@ class _Function:
         self, examples: Sequence[Example], texts: Sequence[str], ids: Sequence[np.ndarray]
     ) -> list[float]:
         names = dict.fromkeys(name for example in examples for name in example.row)
-        offered = {name: [example.row.get(name) for example in examples] for name in names}
+        offered: dict[str, list[Any]] = {
+            name: [example.row.get(name) for example in examples] for name in names
+        }
         offered.pop("prompt", None)
         offered["prompts"] = [example.asked for example in examples]
-        offered["completions"] = [
-            text if isinstance(example.asked, str) else [{"role": "assistant", "content": text}]
-            for example, text in zip(examples, texts, strict=True)
-        ]
+        offered["completions"] = list(map(forms.reply_to, offered["prompts"], texts))
         offered["completion_ids"] = [answer.tolist() for answer in ids]
         try:
             paid = self._call(copy.deepcopy(offered))  # so that it cannot change the data
@@ -147,8 +146,8 @@ class RewardModel:
         self.encoder, self.limit = source.encoder(settings), context_of(config)
         self.model = None
         if config.model_type in CAUSAL and config.model_type not in MASKED:
-            longest = min(self.limit, settings.max_length + settings.max_new_tokens)
-            self.limit = max(longest, min(self.limit, 2 * longest))
+            # Twice the policy's longest, since another tokenizer may need more tokens.
+            self.limit = min(self.limit, 2 * (settings.max_length + settings.max_new_tokens))
             self.model = Model(source, settings.device, settings.precision, self.limit, True)
         else:
             self.network = source.network(torch.float32, True).to(hardware.device(settings.device))
@@ -160,13 +159,13 @@ class RewardModel:
         return list(outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0])
 
     def _causal(self, examples: Sequence[Example], texts: Sequence[str]) -> list[list[float]]:
-        model, units = self.model, []
+        model, wholes = self.model, []
         assert model is not None
         for example, text in zip(examples, texts, strict=True):
-            reply = text if isinstance(example.prompt, str) else forms.as_reply(text)
+            reply = forms.reply_to(example.prompt, text)
             whole = self.encoder.whole(example.prompt, reply, example.roles.get("tools"))
-            units.append([whole._replace(ids=whole.ids[-self.limit :])])  # the answer is at the end
-        return [only for (only,) in model.each(units, lambda some: model.rate(some).tolist())]
+            wholes.append(whole._replace(ids=whole.ids[-self.limit :]))  # the answer is at the end
+        return model.each_text(wholes, lambda some: model.rate(some).tolist())
 
     @torch.no_grad()
     def _encoder(self, examples: Sequence[Example], texts: Sequence[str]) -> list[list[float]]:
