@@ -7,25 +7,31 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from playout import bandit, lm
-    from playout.api import clone, evaluate, load, resume, solve, train
+    from playout.api import check, clone, evaluate, load, resume, solve, train
     from playout.control.policy import Policy
     from playout.envs.contract import Env, Step
     from playout.errors import PlayoutError
     from playout.exact.bandits.live import Bandit
     from playout.exact.mdp import MDP
     from playout.exact.planning import Solution
+    from playout.games.player import Player
+    from playout.games.rules.contract import Game, JaxGame
     from playout.runs.job import Score
     from playout.runs.sitting import Run
 
 __all__ = [
-    "MDP", "Bandit", "Env", "PlayoutError", "Policy", "Run", "Score", "Solution", "Step", "bandit",
-    "clone", "evaluate", "lm", "load", "resume", "solve", "train",
+    "MDP", "Bandit", "Env", "Game", "JaxGame", "Player", "PlayoutError", "Policy", "Run", "Score",
+    "Solution", "Step", "bandit", "check", "clone", "evaluate", "lm", "load", "resume", "solve",
+    "train",
 ]  # fmt: skip
 # Loaded on first use, so that a command or a worker imports only the framework that it needs.
 _HOMES = {
     "Bandit": "exact.bandits.live",
     "Env": "envs.contract",
+    "Game": "games.rules.contract",
+    "JaxGame": "games.rules.contract",
     "MDP": "exact.mdp",
+    "Player": "games.player",
     "PlayoutError": "errors",
     "Policy": "control.policy",
     "Run": "runs.sitting",

@@ -1,20 +1,23 @@
 """The functions that users call. Each imports a framework only once it needs one."""
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from playout import agents, lm
+from playout import agents, games, lm
 from playout.errors import PlayoutError, unknown
 from playout.runs.config import Evaluation, Setup
 from playout.runs.folder import RunFolder
 from playout.runs.job import Score
 from playout.runs.plan import Plan
+from playout.runs.progress import waiting
 from playout.runs.settings import build, declared
 from playout.runs.sitting import Folder, Run, Sitting, given_again
 
 if TYPE_CHECKING:
     from playout.control.policy import Policy
     from playout.exact.planning import Solution
+    from playout.games.player import Player
 
 
 def train(
@@ -34,8 +37,13 @@ def train(
     makes one, or a vector environment. `settings` are `seed`, `seeds`, `engine`, `workers`,
     `preset` and the algorithm's own, which `playout train ALGORITHM --help` lists.
     """
+    if algorithm not in (algorithms := agents.ALGORITHMS | games.METHODS):
+        raise unknown("algorithm", str(algorithm), algorithms)
+    home: Any = games if games.serves(algorithm, env) else agents
     sitting = Sitting(quiet, load, {"network": settings.get("network")})
-    known = [*declared(Plan), *declared(Setup), *declared(agents.settings_class(algorithm))]
+    if home is games and not isinstance(env, str):
+        sitting.given["env"] = env
+    known = [*declared(Plan), *declared(Setup), *declared(home.settings_class(algorithm))]
     for name in settings.keys() - known:
         raise unknown("setting", name, known)
     given = {name: value for name, value in settings.items() if value is not None}
@@ -44,9 +52,7 @@ def train(
     if out is not None:
         RunFolder(out).require_no_run()
 
-    from playout.agents import runs
-
-    with runs.new_job(algorithm, env, setup, plan, given) as (job, config):
+    with _runs(home).new_job(algorithm, env, setup, plan, given) as (job, config):
         name = f"{algorithm}-{config.environment.label}"
         folder = RunFolder.numbered(name) if out is None else RunFolder(out)
         with folder.created(config):
@@ -100,20 +106,26 @@ def resume(
             _refuse("a language model's run", env=env, network=network, expert=expert)
             return lm.resume(sitting, folder, config, trust)
         _refuse("this run", **inputs)
-        env = config.environment.loadable(trust) if env is None else env
-
-        from playout.agents import runs
-
+        given |= given_again(run, env=env)
+        env = config.environment.loadable(trust) if given["env"] is None else given["env"]
+        runs = _runs(games if games.made(config) else agents)
         again = {"network": given["network"], "expert": expert}
         with runs.resumed_job(folder, config, env, trust, **again) as job:
             return sitting.end(folder, config, *sitting.train(job, folder, config))
 
 
-def load(run: Folder, *, seed: int | None = None, network: Any = None, trust: bool = False) -> Any:
-    """A run's Policy, that of `seed` or of the first seed, or else a Bandit or language model.
+def load(
+    run: Folder,
+    *,
+    seed: int | None = None,
+    network: Any = None,
+    env: Any = None,
+    trust: bool = False,
+) -> Any:
+    """A run's Policy, that of `seed` or of the first seed; or its Player, Bandit or language model.
 
     A standard policy needs none of the user's code, and so no `trust`. One with its own
-    `network` loads that code by name, unless it is given again.
+    `network` loads that code by name, unless it is given again, as a Player does its game, `env`.
     """
     folder = RunFolder(run)
     config = folder.read_config()
@@ -124,17 +136,19 @@ def load(run: Folder, *, seed: int | None = None, network: Any = None, trust: bo
     if lm.made(config):
         return lm.load(run, trust=trust)
 
-    from playout.agents import runs
-
     seeds = config.setup.all_seeds
     if seed is not None and seed not in seeds:
         raise PlayoutError(f"{folder.path} has seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
-    network = given_again(run, network=network)["network"]
-    return runs.policies(folder, config, trust, network)[0 if seed is None else seeds.index(seed)]
+    if games.made(config):
+        _refuse("a game's run", network=network)
+        return _runs(games).load(folder, config, given_again(run, env=env)["env"], trust)
+    _refuse("loading a policy", env=env)
+    policies = _runs(agents).policies(folder, config, trust, **given_again(run, network=network))
+    return policies[0 if seed is None else seeds.index(seed)]
 
 
 def evaluate(
-    policy: "Policy | Folder",
+    policy: "Policy | Player | Folder",
     env: Any = None,
     episodes: int = 100,
     *,
@@ -144,37 +158,60 @@ def evaluate(
     record: Folder | None = None,
     network: Any = None,
     trust: bool = False,
+    quiet: bool = True,
+    **match: Any,
 ) -> Score:
     """The mean return of a policy, or of all of a run's seeds, with its 95% interval.
 
     A run is scored on its own environment unless `env` is given. `record` names a new .npz or .csv
-    file for the episodes, as demonstrations.
+    file for the episodes, as demonstrations. A game's player meets a random one, unless `match`
+    says `against`; it also takes `simulations`, `opening` and `move_seconds`.
     """
     how = build(
         Evaluation, {"episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
     )
-    if isinstance(policy, str | os.PathLike) and lm.made(RunFolder(policy).read_config()):
-        _refuse("a language model's run", env=env, network=network, record=record)
+    terms = build(games.settings.Matchplay, match)
+    folder = RunFolder(policy) if isinstance(policy, str | os.PathLike) else None
+    config = folder and folder.read_config()
+    if config and lm.made(config):
+        _refuse("a language model's run", env=env, network=network, record=record, **match)
         options: Any = {
             "rows": episodes,
             "seed": seed,
             "sample": sample,
             "max_new_tokens": max_steps,
         }
-        return lm.evaluate(policy, trust=trust, **options)
+        return lm.evaluate(policy, trust=trust, quiet=quiet, **options)
 
-    from playout.agents import runs, scoring
+    from playout.agents import scoring
     from playout.control.policy import Policy
 
-    if isinstance(policy, str | os.PathLike):
-        folder = RunFolder(policy)
-        config = folder.read_config()
-        env = config.environment.loadable(trust) if env is None else env
-        policies = runs.policies(folder, config, trust, **given_again(policy, network=network))
-        return scoring.score(policies, env, how, config.setup.workers, record)
-    if env is None or not isinstance(policy, Policy):
+    run: Any = policy
+    policies = [run]
+    if config and games.made(config):
+        policies = [load(run, env=env, network=network, trust=trust)]
+    elif config:
+        policies = _runs(agents).policies(folder, config, trust, **given_again(run, network=network))
+    if hasattr(policies[0], "best_move"):
+        from playout.games import judging
+
+        _refuse("a game", record=record, max_steps=max_steps, sample=sample or None)
+        with waiting("Playing", quiet):
+            return judging.score(policies[0].on(env), folder, how, terms)
+    _refuse("a policy that plays no game", **match)
+    if config and env is None:
+        env = given_again(run, env=None)["env"] or config.environment.loadable(trust)
+    if env is None or not isinstance(policies[0], Policy):
         raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
-    return scoring.score([policy], env, how, record=record)
+    with waiting("Playing", quiet):
+        return scoring.score(policies, env, how, config and config.setup.workers, record)
+
+
+def check(game: Any) -> dict[str, Any]:
+    """Plays a game at random, raises on a broken rule, and says which methods can train on it."""
+    from playout.games import judging
+
+    return judging.examine(game)
 
 
 def solve(
@@ -200,6 +237,11 @@ def solve(
     settings |= {"gamma": gamma, "method": method, "tolerance": tolerance, "horizon": horizon}
     how = build(planning.SolveSettings, settings)
     return planning.solve(sources.resolve(mdp, log, **grid), how, policy)
+
+
+def _runs(home: Any) -> Any:
+    """The module that builds the Jobs of `agents` or of `games`."""
+    return importlib.import_module(f"{home.__name__}.runs")
 
 
 def _refuse(kind: str, **options: Any) -> None:

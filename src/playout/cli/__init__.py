@@ -14,10 +14,12 @@ from playout.errors import PlayoutError, unknown
 from playout.runs.text import json_text
 
 COMMANDS = {
-    "train": "train an algorithm on an environment",
+    "train": "train an algorithm on an environment or a game",
     "resume": "go on with a run from its last checkpoint",
-    "eval": "score a run's policy on fresh episodes",
-    "clone": "fit a policy to recorded demonstrations",
+    "eval": "score a run's policy on fresh episodes, or its player against an opponent",
+    "play": "play a game against a run, in the terminal",
+    "check": "test a game's rules",
+    "clone": "fit a policy to recorded demonstrations or games",
     "solve": "find an MDP's best policy, with an error bound",
     "bandit": "compare bandit strategies, fit one to a log, or value a policy from a log",
     "lm": "train a language model, label answers, or compare it with its start",

@@ -34,10 +34,10 @@ class Parser(argparse.ArgumentParser):
         args.settings = {k: v for k in self.settings if (v := getattr(args, k)) is not None}
         return args
 
-    def add_settings(self, cls: Any, title: str, without: str = "") -> None:
+    def add_settings(self, cls: Any, title: str, without: Sequence[str] = ()) -> None:
         group = self.add_argument_group(title)
         for name, field in declared(cls).items():
-            if name == without:
+            if name in without:
                 continue
             kind, flag, default = kind_of(field), name.replace("_", "-"), field.default
             shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
@@ -49,7 +49,7 @@ class Parser(argparse.ArgumentParser):
             elif kind is str:
                 options = {"metavar": "|".join(field.metadata["choices"]) or "TEXT"}
             elif kind is Any:
-                options = {"metavar": "FILE"}
+                options = {"metavar": "OPPONENT" if name == "against" else "FILE"}
             elif kind is bool:
                 options = {"type": truth, "nargs": "?", "const": True, "metavar": "true|false"}
                 group.add_argument(

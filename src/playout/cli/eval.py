@@ -4,12 +4,15 @@ from dataclasses import asdict
 
 from playout import api
 from playout.cli.arguments import Parser, Result
+from playout.games.settings import Matchplay
 from playout.runs.config import Evaluation
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
     parser.add_run()
     parser.add_settings(Evaluation, "the episodes")
+    parser.add_settings(Matchplay, "a game's match")
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
     parser.add_argument("--record", metavar="FILE", help="keep them in a new .npz or .csv file")
 
 
@@ -20,6 +23,7 @@ def main(args: Namespace) -> Result:
         record=args.record,
         network=args.network,
         trust=args.trust,
+        quiet=args.quiet,
         **args.settings,
     )
     return Result(score.report(), lambda: asdict(score))

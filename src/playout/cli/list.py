@@ -2,7 +2,7 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
 
-from playout import agents, demos
+from playout import agents, demos, games
 from playout.cli.arguments import Parser, Result
 from playout.exact.names import PROBLEMS
 from playout.lm.settings import METHODS
@@ -18,8 +18,10 @@ def main(args: Namespace) -> Result:
     from playout.envs.sources import MINATAR, TWINS
     from playout.exact.bandits.strategies import STRATEGIES
 
-    presets = sorted({env for name in agents.ALGORITHMS for env in agents.presets(name)})
+    algorithms = {**agents.ALGORITHMS, **games.METHODS} | agents.ALGORITHMS
+    presets = sorted({env for name in algorithms for env in agents.presets(name)})
     sections = {
+        "games": ("Games", [*games.NAMES, *(f"{name}/NAME" for name in games.LIBRARIES)]),
         "lm": ("Methods for language models", list(METHODS)),
         "strategies": ("Bandit strategies", list(STRATEGIES)),
         "demos": ("Demos", list(demos.DEMOS)),
@@ -29,14 +31,11 @@ def main(args: Namespace) -> Result:
         "presets": ("With tuned presets", presets),
         "gymnasium": ("All of Gymnasium's ids", sorted(gymnasium.registry)),
     }
-    lines = [
-        "Algorithms",
-        *(f"  {name:<22}{text}" for name, (_, text) in agents.ALGORITHMS.items()),
-    ]
+    lines = ["Algorithms", *(f"  {name:<22}{about[-1]}" for name, about in algorithms.items())]
     for title, names in sections.values():
         wrapped = textwrap.wrap(", ".join(names), 96, break_on_hyphens=False)
         lines += ["", title, *(f"  {line}" for line in wrapped)]
-    data = {"algorithms": list(agents.ALGORITHMS)} | {
+    data = {"algorithms": list(algorithms)} | {
         key: names for key, (_, names) in sections.items()
     }
     return Result("\n".join(lines), lambda: data)

@@ -1,29 +1,34 @@
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from typing import Any
 
-from playout import agents, api
+from playout import agents, api, games
 from playout.cli.arguments import Parser, Result
+from playout.errors import unknown
 from playout.runs.config import Setup
 from playout.runs.plan import Plan
 from playout.runs.sitting import Interrupted, Run
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
-    names = ", ".join(agents.ALGORITHMS)
+    homes: dict[str, Any] = dict.fromkeys(games.METHODS, games) | dict.fromkeys(agents.ALGORITHMS, agents)
+    names = ", ".join(agents.ALGORITHMS | games.METHODS)
     parser.add_argument(
         "algorithm", metavar="ALGO", help=f"{names}; with --help, shows its settings"
     )
     add_training(parser)
     first = [word for word in words[:1] if not word.startswith("-")]
-    for name in (first or [word for word in words if word in agents.ALGORITHMS])[:1]:
+    for name in (first or [word for word in words if word in homes])[:1]:
+        if name not in homes:
+            raise unknown("algorithm", name, homes)
         title = f"{name} (the spaces or a preset may change these defaults)"
-        parser.add_settings(agents.settings_class(name), title)
+        parser.add_settings(homes[name].settings_class(name), title)
 
 
 def add_training(parser: Parser) -> None:
     parser.add_argument(
-        "env", metavar="ENV", help="a Gymnasium id, an MDP, file.py:Name or module:Name"
+        "env", metavar="ENV", help="a Gymnasium id, an MDP, a game, file.py:Name or module:Name"
     )
     parser.add_argument("--out", metavar="RUN", help="a new folder (runs/ALGO-ENV)")
     parser.add_argument("--quiet", action="store_true", help="show no progress")

@@ -187,6 +187,16 @@ def resolve(env: Any, twins: bool = True) -> Source:
     return _from_object(_mdp(env), env, env) if env in names.PROBLEMS else _from_id(env, env)
 
 
+def is_known(name: str) -> bool:
+    """Whether it is an environment's name that is not code."""
+    lists = (gymnasium.registry, MINATAR, names.PROBLEMS)
+    return any(name in known for known in lists) or names.is_file(name) or atari.is_game(name)
+
+
+def is_recipe(thing: Any) -> bool:
+    return inspect.isclass(thing) or (callable(thing) and not hasattr(thing, "step"))
+
+
 def _mdp(problem: Any) -> Any:
     from playout.exact import sources
 
@@ -207,8 +217,9 @@ def _from_id(env_id: str, name: str) -> Source:
 
 
 def _from_object(thing: Any, label: str, name: str | None) -> Source:
-    is_recipe = inspect.isclass(thing) or (callable(thing) and not hasattr(thing, "step"))
-    env = code.call(thing) if is_recipe else thing
+    env = code.call(thing) if is_recipe(thing) else thing
+    if hasattr(env, "possible_agents") or _is_a(env, "playout.games.rules.contract", "Game"):
+        raise PlayoutError(f"{label} is a game. Train it with alphazero or, if it hides anything, league.")
     if _is_a(env, "playout.exact.mdp", "MDP"):
         from playout.envs.finite import MDPEnv
 
@@ -229,7 +240,7 @@ def _from_object(thing: Any, label: str, name: str | None) -> Source:
             raise PlayoutError(f"{label} is not an environment: it has no `{needed}`.")
     if _is_a(env, "playout.envs.contract", "Env"):
         return CompiledSource(label, name, env)
-    return HostSource(label, name, env, thing if is_recipe else None)
+    return HostSource(label, name, env, thing if is_recipe(thing) else None)
 
 
 def _is_a(thing: Any, module: str, name: str) -> bool:

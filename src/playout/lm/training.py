@@ -129,7 +129,7 @@ def _sit(
         "kept_tokens": job.model.kept_tokens,
         "shared_prefixes": job.model.shares,
     }
-    _, caught = sitting.train(job, folder, config, job.follow, job.checkpoint_bytes)
+    _, caught = sitting.train(job, folder, config, job.checkpoint_bytes)
     weights = job.optimiser.save(("weights/", "rests/"))
     del job
     hardware.release_memory()

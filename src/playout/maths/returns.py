@@ -60,3 +60,32 @@ def best_value(values: Any, chooser: Any, legal: Any = None) -> Any:
     ratings = chooser if legal is None else xp.where(legal, chooser, -xp.inf)
     chosen = xp.argmax(ratings, axis=-1, keepdims=True) == xp.arange(values.shape[-1])
     return xp.sum(xp.where(chosen if legal is None else chosen & legal, values, 0.0), axis=-1)
+
+
+def mixed_returns(
+    reward: Any, value: Any, rest: Any, ended: Any, gamma: float, trust: Any
+) -> tuple[Any, Any]:
+    """Targets for each state and for its successor, where a search has already valued the state.
+
+    A target is `trust` of what followed and the remainder of that `value`. `rest` stands for all
+    that follows the last step, or one that `ended`: zero if the game was over.
+    """
+    xp = array_namespace(reward, value)
+    breaks = xp.concat([ended[:-1], xp.ones_like(ended[:1])])
+    terms = (1 - trust) * value + trust * (reward + gamma * xp.where(breaks, rest, 0.0))
+    targets = discounted_sums(terms, gamma * xp.where(breaks, 0.0, trust))
+    return targets, xp.where(breaks, rest, xp.roll(targets, -1, axis=0))
+
+
+def squashed(x: Any, slope: float = 0.001) -> Any:
+    """Brings returns of any size to one that a network can learn (Pohlen et al. 2018)."""
+    xp = array_namespace(x)
+    return xp.sign(x) * (xp.sqrt(xp.abs(x) + 1) - 1) + slope * x
+
+
+def unsquashed(y: Any, slope: float = 0.001) -> Any:
+    """The root of a quadratic, in the form that loses no digits in float32."""
+    xp = array_namespace(y)
+    size, linear = xp.abs(y), 1 + 2 * slope
+    root = 2 * size / (linear + xp.sqrt(linear**2 + 4 * slope * size))
+    return xp.sign(y) * root * (root + 2)

@@ -72,7 +72,10 @@ class Verdict:
 
 
 class Job(Protocol):
-    """Training that moves in rounds and, given a step and a checkpoint, can go on from there."""
+    """Training that moves in rounds and, given a step and a checkpoint, can go on from there.
+
+    Progress draws the returns in its rows, or the measure that it names as `follow`.
+    """
 
     round_steps: int
 

@@ -76,15 +76,10 @@ class Sitting:
     arrays: dict[str, Any] | None = None  # the checkpoint's, if there is one
 
     def train(
-        self,
-        job: Job,
-        folder: RunFolder,
-        config: Config,
-        follow: str = "return",
-        checkpoint_bytes: int = 0,
+        self, job: Job, folder: RunFolder, config: Config, checkpoint_bytes: int = 0
     ) -> tuple[Score | None, int | None]:
         """Returns the score, if there was time for one, and the signal, if there was one."""
-        at, arrays = self.at, self.arrays
+        at, arrays, follow = self.at, self.arrays, getattr(job, "follow", "return")
         title = f"{config.algorithm} on {config.environment.label} -> {folder.path}"
         with Progress(title, config.plan, at, self.quiet, follow) as progress:
             job.restore(at.step, arrays)  # first: a checkpoint that does not fit changes nothing

@@ -1,0 +1,154 @@
+"""From a method, a game and settings to a Job, and from a run folder to a player."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from playout import agents, games
+from playout.control import backend, trees
+from playout.envs.spaces import Spaces
+from playout.errors import PlayoutError
+from playout.games import arena as arenas
+from playout.games.arena import Arena, Spec
+from playout.games.brain import Brain
+from playout.games.environments import Seats
+from playout.games.player import Player
+from playout.games.settings import Shape
+from playout.runs.config import Config, Environment, Setup
+from playout.runs.folder import RunFolder
+from playout.runs.job import Job
+from playout.runs.plan import Plan
+from playout.runs.settings import build, declared, to_json
+
+LIBRARIES = ("jax", "numpy", "open-spiel", "pgx")
+REPLAY_BYTES = 2**28  # unless the user says
+ZOO_TABLES, ZOO_MOVES = 64, 64  # PettingZoo's are slow to step, and to make
+FEWEST_ROUNDS = 50  # in a short run, which gets fewer tables
+
+
+@contextlib.contextmanager
+def new_job(
+    algorithm: str, env: Any, setup: Setup, plan: Plan, given: dict[str, Any]
+) -> Iterator[tuple[Job, Config]]:
+    build(games.settings_class(algorithm), given)  # refuse a bad one before anything slow
+    if setup.seeds > 1:
+        raise PlayoutError(f"{algorithm} trains one seed at a time. Give each run its own --seed.")
+    with arenas.opened(env, setup.engine == "auto") as arena:
+        method, spec = games.method(algorithm), arena.survey()
+        if objection := method.Brain.objection(spec, arena):
+            raise PlayoutError(f"On {arena.label}, {algorithm} {objection}")
+        preset = agents.preset_for(algorithm, arena.name or "") if setup.preset else {}
+        plan, start = plan.or_steps(preset.pop("steps", method.STEPS)), None
+        if "init" in given:
+            spec, given, start = _inherited(algorithm, arena, spec, given)
+        settings = _settings(algorithm, arena, spec, plan, preset, given)
+        details: dict[str, Any] = {"game": dataclasses.asdict(spec)}
+        if arena.source:
+            details["spaces"] = arena.source.spaces.to_json()
+        if arena.seats:
+            details["seats"] = arena.seats.to_json()
+        config = Config(
+            algorithm,
+            Environment.trusted(arena.label, arena.name),
+            setup,
+            plan,
+            to_json(settings),
+            details,
+            {name: importlib.metadata.version(name) for name in LIBRARIES},
+        )
+        yield method.Job(method.Brain(spec, settings), arena, config, start), config
+
+
+@contextlib.contextmanager
+def resumed_job(
+    folder: RunFolder, config: Config, env: Any, trust: bool, **again: Any
+) -> Iterator[Job]:
+    for name in (name for name, value in again.items() if value is not None):
+        raise PlayoutError(f"{name} does not apply to a game's run. Leave it out.")
+    with arenas.opened(env, config.setup.engine == "auto") as arena:
+        brain, start = brain_of(folder, config), None
+        brain.spec.require_match(arena, "This run")
+        if not (isinstance(env, str) and env == config.environment.name):
+            config.environment = Environment.trusted(arena.label, arena.name)
+        if brain.settings.init is not None and not folder.checkpoint_file.exists():
+            start = weights_of(RunFolder(brain.settings.init), brain)
+        yield games.method(config.algorithm).Job(brain, arena, config, start)
+
+
+def load(folder: RunFolder, config: Config, env: Any, trust: bool, which: str = "player") -> Any:
+    """A Player or, for an environment, a Policy."""
+    brain = brain_of(folder, config)
+    weights = weights_of(folder, brain, which)
+    with folder.reading(folder.config_file):
+        if "spaces" in config.details:
+            spaces = Spaces.from_json(config.details["spaces"])
+            return games.method(config.algorithm).Planner(brain, jax.device_put(weights), spaces)
+        seats = {name: Spaces.from_json(saved) for name, saved in config.details.get("seats", ())}
+
+    def open_arena() -> Arena:
+        return arenas.resolve(config.environment.loadable(trust) if env is None else env)
+
+    return Player(brain, weights, open_arena, Seats(seats) if seats else None)
+
+
+def brain_of(folder: RunFolder, config: Config) -> Brain:
+    backend.configure()
+    if not games.made(config):
+        raise PlayoutError(f"{folder.path} is a run of {config.algorithm}, and not a game's.")
+    with folder.reading(folder.config_file):
+        settings = build(games.settings_class(config.algorithm), config.settings)
+        return games.method(config.algorithm).Brain(Spec.from_json(config.details["game"]), settings)
+
+
+def weights_of(folder: RunFolder, brain: Brain, which: str = "player") -> Any:
+    like = {which: brain.init(np.random.default_rng(0))}
+    return trees.from_arrays(like, folder.load(f"{which}.")[1])[which]
+
+
+def _settings(
+    algorithm: str, arena: Arena, spec: Spec, plan: Plan, preset: Any, given: dict[str, Any]
+) -> Any:
+    """They come from the game and the hardware, a preset, and then the user."""
+    cls = games.settings_class(algorithm)
+    known, chosen = declared(cls), games.method(algorithm).Brain.defaults(spec)
+    chosen["buffer_size"] = min(
+        chosen.get("buffer_size", getattr(cls, "buffer_size", 1)),
+        max(REPLAY_BYTES // (np.dtype(spec.dtype).itemsize * int(np.prod(spec.shape))), 1),
+    )
+    if arena.seats:
+        chosen |= dict(num_envs=ZOO_TABLES, rollout_steps=ZOO_MOVES, batch_size=512, reuse=3)
+    chosen = {name: x for name, x in chosen.items() if name in known} | preset
+    settings = build(cls, chosen | given)
+    if "num_envs" not in known:
+        return settings
+    if arena.source and arena.source.fixed_count:
+        return dataclasses.replace(settings, num_envs=arena.source.fixed_count)
+    if plan.steps and "num_envs" not in given:
+        few = max(plan.steps // (FEWEST_ROUNDS * settings.rollout_steps), 16)
+        settings = dataclasses.replace(settings, num_envs=min(settings.num_envs, few))
+    return settings
+
+
+def _inherited(algorithm: str, arena: Arena, spec: Spec, given: dict[str, Any]) -> Any:
+    """The scales and the network's shape come with the weights."""
+    if not isinstance(given["init"], str | os.PathLike):
+        raise PlayoutError(f"init must be a run's folder, not {given['init']!r}.")
+    folder = RunFolder(given["init"])
+    config = folder.read_config()
+    brain = brain_of(folder, config)
+    brain.spec.require_match(arena, str(folder.path))
+    shared = {"alphazero", "league", "clone"}  # these have one kind of network
+    if config.algorithm != algorithm and not {config.algorithm, algorithm} <= shared:
+        raise PlayoutError(f"{algorithm} cannot go on from {folder.path}, a run of {config.algorithm}.")
+    fixed = {name: getattr(brain.settings, name) for name in declared(Shape)}
+    for name in (name for name in fixed if given.get(name, fixed[name]) != fixed[name]):
+        raise PlayoutError(f"{name} is {fixed[name]} in {folder.path}, and cannot change.")
+    scales = {name: getattr(brain.spec, name) for name in ("reward_scale", "observation_scale")}
+    given = given | fixed | {"init": str(folder.path.resolve())}
+    return dataclasses.replace(spec, **scales), given, weights_of(folder, brain)
