@@ -172,7 +172,8 @@ def evaluate(
     )
     terms = build(games.settings.Matchplay, match)
     folder = RunFolder(policy) if isinstance(policy, str | os.PathLike) else None
-    config = folder and folder.read_config()
+    config = folder.read_config() if folder else None
+    run: Any = policy
     if config and lm.made(config):
         _refuse("a language model's run", env=env, network=network, record=record, **match)
         options: Any = {
@@ -181,17 +182,18 @@ def evaluate(
             "sample": sample,
             "max_new_tokens": max_steps,
         }
-        return lm.evaluate(policy, trust=trust, quiet=quiet, **options)
+        return lm.evaluate(run, trust=trust, quiet=quiet, **options)
 
     from playout.agents import scoring
     from playout.control.policy import Policy
 
-    run: Any = policy
     policies = [run]
     if config and games.made(config):
         policies = [load(run, env=env, network=network, trust=trust)]
     elif config:
-        policies = _runs(agents).policies(folder, config, trust, **given_again(run, network=network))
+        policies = _runs(agents).policies(
+            folder, config, trust, **given_again(run, network=network)
+        )
     if hasattr(policies[0], "best_move"):
         from playout.games import judging
 
@@ -204,7 +206,7 @@ def evaluate(
     if env is None or not isinstance(policies[0], Policy):
         raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
     with waiting("Playing", quiet):
-        return scoring.score(policies, env, how, config and config.setup.workers, record)
+        return scoring.score(policies, env, how, config.setup.workers if config else None, record)
 
 
 def check(game: Any) -> dict[str, Any]:

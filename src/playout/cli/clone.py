@@ -8,7 +8,9 @@ from playout.cli.train import add_training, summary
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
     parser.add_argument(
-        "source", metavar="DEMONSTRATIONS", help="a table, npz or Minari data; a game's moves, PGN or SGF"
+        "source",
+        metavar="DEMONSTRATIONS",
+        help="a table, npz or Minari data; a game's moves, PGN or SGF",
     )
     add_training(parser)
     title = "the policy (the spaces may change these defaults)"

@@ -35,7 +35,5 @@ def main(args: Namespace) -> Result:
     for title, names in sections.values():
         wrapped = textwrap.wrap(", ".join(names), 96, break_on_hyphens=False)
         lines += ["", title, *(f"  {line}" for line in wrapped)]
-    data = {"algorithms": list(algorithms)} | {
-        key: names for key, (_, names) in sections.items()
-    }
+    data = {"algorithms": list(algorithms)} | {key: names for key, (_, names) in sections.items()}
     return Result("\n".join(lines), lambda: data)

@@ -12,7 +12,9 @@ from playout.runs.sitting import Interrupted, Run
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
-    homes: dict[str, Any] = dict.fromkeys(games.METHODS, games) | dict.fromkeys(agents.ALGORITHMS, agents)
+    homes: dict[str, Any] = dict.fromkeys(games.METHODS, games) | dict.fromkeys(
+        agents.ALGORITHMS, agents
+    )
     names = ", ".join(agents.ALGORITHMS | games.METHODS)
     parser.add_argument(
         "algorithm", metavar="ALGO", help=f"{names}; with --help, shows its settings"

@@ -18,24 +18,32 @@ from playout.games.search import Expand, Leaves, Search, Thought
 from playout.games.tables import Tables
 from playout.games.tree import Rule
 
-import os
-T = lambda k, d: float(os.environ.get(k, d))
 STEPS = 2_000_000
+VALUE_WEIGHT = 2.0
 ENOUGH_FOR_PUCT = 64  # simulations; with fewer, it plays by Gumbel's rule
 ALL_KEPT, SOME_KEPT = 128, 64  # moves in a policy target; of more actions, the likeliest
 
 
 class Brain(brain.Brain):
     PLAYING_SIMULATIONS = 800
-    GUMBEL, PUCT = (T("GW", 0.3), T("GS", 2.0)), (T("PW", 1.25), T("PS", 2.0))  # weight and spread
+    GUMBEL, PUCT = (0.1, 0.2), (1.25, 1.0)  # a Rule's weight, and its spread in rewards
 
     @classmethod
     def defaults(cls, spec: Spec) -> dict[str, Any]:
-        chosen = super().defaults(spec) | {"opening": 0 if spec.outcomes else min(round(0.6 * spec.length), 12)}
+        chosen = super().defaults(spec) | {
+            "opening": 0 if spec.outcomes else min(round(0.6 * spec.length), 12)
+        }
         if not backend.on_cpu():
             return chosen | dict(num_envs=2048, batch_size=2048)
         if spec.length > 50:  # few games, so that some of them end early in the run
-            chosen |= dict(num_envs=64, simulations=16, batch_size=256, td_lambda=0.95, reuse=2, rollout_steps=32)
+            chosen |= dict(
+                num_envs=64,
+                simulations=16,
+                batch_size=256,
+                td_lambda=0.95,
+                reuse=2,
+                rollout_steps=32,
+            )
         return chosen
 
     def think(
@@ -45,7 +53,9 @@ class Brain(brain.Brain):
             return super().think(weights, rules, boards, 0, rng)
         gumbel = self.settings.search == "gumbel" if rng else simulations < ENOUGH_FOR_PUCT
         weight, spread = self.GUMBEL if gumbel else self.PUCT
-        rule = Rule(gumbel, simulations, weight, spread * self.spec.reward_scale, self.spec.best_lead)
+        rule = Rule(
+            gumbel, simulations, weight, spread * self.spec.reward_scale, self.spec.best_lead
+        )
         return Search(*self.model(weights, rules, boards), rule, rng).thought()
 
     def model(self, weights: Any, rules: Rules, boards: Boards) -> tuple[Leaves, Expand]:
@@ -72,7 +82,7 @@ class Job(FromReplay):
         )
         # Random openings show it positions that good play avoids, and an opponent may not.
         uniform = rng.random((2, len(now.mover)))
-        astray = uniform[0] < (1 - tables.length / max(settings.opening, 1e-9)) * T("OP", 1.0)
+        astray = uniform[0] < 1 - (tables.length + 0.5) / max(settings.opening, 0.5)
         action = np.where(astray, draw_from(now.legal, uniform[1]), thought.action)
         record = {"observation": now.observation.copy(), **policy_target(thought, self.spec)}
         return thought._replace(action=action), astray, record
@@ -112,4 +122,7 @@ def loss(brain: brain.Brain, weights: Any, batch: Any) -> tuple[Array, dict[str,
     legal = jnp.where(batch["moves"] == STAY, -1e9, jnp.take_along_axis(logits, batch["moves"], 1))
     policy_loss = -(batch["policy"] * jax.nn.log_softmax(legal)).sum(axis=1).mean()
     errors = batch.get("scored", 1) * jnp.square(value - batch["target"] / brain.spec.reward_scale)
-    return policy_loss + T("VW", 2) * errors.mean(), {"policy_loss": policy_loss, "value_loss": errors.mean()}
+    return policy_loss + VALUE_WEIGHT * errors.mean(), {
+        "policy_loss": policy_loss,
+        "value_loss": errors.mean(),
+    }

@@ -13,6 +13,7 @@ import numpy as np
 from playout import games
 from playout.control import backend
 from playout.envs import copying, sources
+from playout.envs.parts import width_of
 from playout.errors import PlayoutError, unknown
 from playout.games import environments
 from playout.games.rules import checker
@@ -44,7 +45,7 @@ class Spec:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Spec":
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()})
+        return cls(**saved | {name: tuple(saved[name]) for name in ("shape", "observation_scale")})
 
     @property
     def best_lead(self) -> float:
@@ -54,7 +55,10 @@ class Spec:
         return self.best_score - self.total / 2
 
     def require_match(self, other: "Spec | Arena", what: str) -> None:
-        ours, theirs = (f"{x.players} player(s), {x.actions} actions and observations {x.shape}" for x in (self, other))
+        ours, theirs = (
+            f"{x.players} player(s), {x.actions} actions and observations {x.shape}"
+            for x in (self, other)
+        )
         if ours != theirs:
             raise PlayoutError(f"{what} was trained for {ours}, but this game has {theirs}.")
 
@@ -173,5 +177,7 @@ def _of_source(source: sources.Source) -> Arena:
     def tables(count: int) -> Tables:
         return environments.EnvTables(source.open(count, 0, 0))
 
-    shape = (environments.width_of(spaces.observations),)
-    return Arena(source.label, source.name, 1, spaces.actions.counts[0], shape, tables, source=source)
+    shape = (width_of(spaces.observations),)
+    return Arena(
+        source.label, source.name, 1, spaces.actions.counts[0], shape, tables, source=source
+    )

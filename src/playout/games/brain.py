@@ -10,7 +10,7 @@ from playout.control import backend
 from playout.games.arena import Arena, Spec
 from playout.games.network import Network
 from playout.games.padding import for_any_rows
-from playout.games.rules.batched import STAY, Boards, Rules, draw_from, side_by_side
+from playout.games.rules.batched import STAY, Boards, Rules, draw_from, listed
 from playout.games.search import Thought, softmax
 
 Rng = np.random.Generator | None
@@ -20,6 +20,7 @@ LARGEST_BOARD = 32 * 32  # cells; anything larger is a picture
 class Brain:
     PLAYING_SIMULATIONS: ClassVar[int] = 0  # a move, unless the user says
     SAMPLES: ClassVar[bool] = False  # whether its best play is a draw from its policy
+    ROUNDS: ClassVar[int] = 100  # that it needs; a short run gets fewer tables, to have as many
 
     def __init__(self, spec: Spec, settings: Any) -> None:
         self.spec, self.settings = spec, settings
@@ -33,9 +34,9 @@ class Brain:
         if len(spec.shape) != 3 or not 16 < cells <= LARGEST_BOARD:
             return {}
         if not backend.on_cpu():
-            return dict(channels=128, blocks=6, width=256)
+            return dict(channels=128, blocks=6, width=256, learning_rate=1e-3)
         if cells < 64:  # a CPU learns more from many games than from a deep network
-            return dict(channels=64, width=256, depth=2)
+            return dict(channels=64, depth=3, learning_rate=6e-3)
         if spec.actions - cells in (0, 1):
             return dict(channels=32, blocks=2)
         return {}
@@ -59,6 +60,10 @@ class Brain:
     def init(self, rng: np.random.Generator) -> Any:
         return self.network.init(rng)
 
+    def adopt(self, weights: Any) -> Any:
+        """Its own weights, from those of a plain policy-and-value network."""
+        return weights
+
     def outputs(self, weights: Any, observation: Array) -> tuple[Array, Array]:
         """Logits, and the viewer's value in the game's own units."""
         logits, value = self.network(weights, observation)
@@ -69,7 +74,7 @@ class Brain:
     ) -> Thought:
         """The bare network's view. With `rng`, the move is drawn rather than the best."""
         logits, value = self.predict(weights, boards.observation)
-        moves = side_by_side(*np.nonzero(boards.legal), len(value), STAY)
+        moves = listed(boards.legal)
         policy = softmax(np.take_along_axis(logits, moves, axis=1).astype(float), moves != STAY)
         choice = draw_from(policy, rng.random(len(value))) if rng else policy.argmax(axis=1)
         return Thought(moves[np.arange(len(value)), choice], moves, policy, value)

@@ -1,6 +1,5 @@
 """The first step of AlphaGo's recipe (Silver et al. 2016): imitate recorded games."""
 
-import dataclasses
 import hashlib
 import math
 import os
@@ -16,10 +15,9 @@ from playout.errors import PlayoutError
 from playout.games import alphazero, records
 from playout.games.arena import Arena, Spec
 from playout.games.job import LEARNING, GameJob
-from playout.games.padding import for_any_rows
 from playout.games.replay import Rows
 from playout.games.rules import checker
-from playout.games.rules.batched import STAY, Boards, Rules, lead, side, side_by_side
+from playout.games.rules.batched import STAY, Boards, Rules, lead, listed, side
 from playout.games.rules.contract import OVER
 from playout.games.search import Thought
 from playout.runs.config import Config
@@ -33,10 +31,7 @@ HELD_OUT, MOST_HELD_OUT = 10, 4096  # one game in so many; positions
 TOGETHER = 256  # games that are replayed side by side
 
 
-class Brain(alphazero.Brain):
-    @staticmethod
-    def objection(spec: Spec, arena: Arena) -> str | None:
-        return alphazero.Brain.objection(spec, arena)
+Brain = alphazero.Brain
 
 
 class Job(GameJob):
@@ -57,11 +52,15 @@ class Job(GameJob):
             raise PlayoutError(f"There are no games in {config.settings['demonstrations']}.")
         digest = hashlib.sha256(repr([one[1:] for one in games]).encode()).hexdigest()
         if config.details.setdefault("games", digest) != digest:
-            raise PlayoutError(f"{source} has changed since this run began. Start a new one with --init.")
+            raise PlayoutError(
+                f"{source} has changed since this run began. Start a new one with --init."
+            )
         each = arena.rules.first.observation.nbytes + 8 * alphazero.ALL_KEPT
-        require_memory(2 * each * sum(len(one.moves) for one in games), "The games", "number of them")
+        require_memory(
+            2 * each * sum(len(one.moves) for one in games), "The games", "number of them"
+        )
         parts = [games[first : first + TOGETHER] for first in range(0, len(games), TOGETHER)]
-        rows = _joined([_replayed(part, arena.rules, self.spec, self.settings.gamma) for part in parts])
+        rows = _joined([_replayed(part, arena.rules, self.spec) for part in parts])
         held = rows.pop("game") % HELD_OUT == HELD_OUT - 1
         self.taught = {name: x[~held] for name, x in rows.items()}
         unseen = self.rng(LEARNING, 0, 1).permutation(np.flatnonzero(held if held.any() else ~held))
@@ -75,16 +74,25 @@ class Job(GameJob):
         return alphazero.loss(self.brain, weights, alphazero.turned(batch, self.symmetries))
 
     def advance(self, step: int, progress: Sequence[float], stop: Stop) -> list[Row]:
-        rng, state, shape = self.rng(LEARNING, step), self.state, (STEPS_A_ROUND, self.settings.batch_size)
+        rng, state, shape = (
+            self.rng(LEARNING, step),
+            self.state,
+            (STEPS_A_ROUND, self.settings.batch_size),
+        )
         order = rng.integers(len(self.taught["moves"]), size=shape)
         batches = {name: x.take(order, axis=0) for name, x in self.taught.items()}
         batches["symmetry"] = rng.integers(len(self.symmetries.cells), size=shape)
-        weights, optimiser, row = self.learner.fit(state["latest"], state["optimiser"], batches, progress[0])
+        weights, optimiser, row = self.learner.fit(
+            state["latest"], state["optimiser"], batches, progress[0]
+        )
         state |= {"latest": weights, "optimiser": optimiser}
         loss = np.float64(self._tested(weights, self.unseen)["policy_loss"])
         if loss < state["best"]:
             state |= {"player": weights, "best": loss}
-        logits, moves = self.brain.predict(weights, self.unseen["observation"])[0], self.unseen["moves"]
+        logits, moves = (
+            self.brain.predict(weights, self.unseen["observation"])[0],
+            self.unseen["moves"],
+        )
         rated = np.where(moves == STAY, -np.inf, np.take_along_axis(logits, moves, axis=1))
         accuracy = float((rated.argmax(axis=1) == 0).mean())  # the recorded move is listed first
         return [row | {"held_out_loss": float(loss), "accuracy": accuracy}]
@@ -94,7 +102,7 @@ def _joined(parts: list[Rows]) -> Rows:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _replayed(games: list[records.Record], rules: Rules, spec: Spec, gamma: float) -> Rows:
+def _replayed(games: list[records.Record], rules: Rules, spec: Spec) -> Rows:
     """Each position in which a player moved, with that move and what they went on to earn."""
     boards, steps = rules.start(len(games)), []
     for i in range(max(len(one.moves) for one in games)):
@@ -102,20 +110,24 @@ def _replayed(games: list[records.Record], rules: Rules, spec: Spec, gamma: floa
         after = rules.step(boards.state, actions)
         rows = np.flatnonzero((actions != STAY) & (boards.mover >= 0))
         if len(rows):
-            moves = side_by_side(*np.nonzero(boards.legal[rows]), len(rows), STAY)
+            moves = listed(boards.legal[rows])
             thought = Thought(actions[rows], moves, 1.0 * (moves == actions[rows, None]), rows)
             facts = dict(game=rows, mover=boards.mover[rows], target=lead(boards.score[rows]))
-            steps.append(facts | {"observation": boards.observation[rows]} | alphazero.policy_target(thought, spec))
+            steps.append(
+                facts
+                | {"observation": boards.observation[rows]}
+                | alphazero.policy_target(thought, spec)
+            )
         boards = after
     if not steps:
         raise PlayoutError(f"{games[0].where}: no player moves in these games.")
-    rows = _joined(steps)
+    seen = _joined(steps)
     # A game that was resigned or agreed has the result that its record gives, if any.
     win = spec.best_lead if math.isfinite(spec.best_lead) else spec.reward_scale
     told = np.array([np.nan if one.result is None else win * one.result for one in games])
-    final = np.where(boards.mover == OVER, lead(boards.score), told)[rows["game"]]
-    target = side(rows.pop("mover")) * (final - rows["target"])
-    return rows | {"target": np.nan_to_num(target).astype(np.float32), "scored": ~np.isnan(target)}
+    final = np.where(boards.mover == OVER, lead(boards.score), told)[seen["game"]]
+    target = side(seen.pop("mover")) * (final - seen["target"])
+    return seen | {"target": np.nan_to_num(target).astype(np.float32), "scored": ~np.isnan(target)}
 
 
 def _move(rules: Rules, boards: Boards, row: int, game: records.Record, i: int) -> int:

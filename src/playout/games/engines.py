@@ -147,7 +147,9 @@ def _uci(process: Process, rules: Any, protocol: str, seconds: float) -> Mover:
 
     def move(state: Any, moves: list[int], rng: np.random.Generator) -> int:
         position = " ".join(["position startpos moves", *_spelt(rules, moves, name)])
-        said = process.ask([position, f"go movetime {max(round(1000 * seconds), 1)}"], ("bestmove",))
+        said = process.ask(
+            [position, f"go movetime {max(round(1000 * seconds), 1)}"], ("bestmove",)
+        )
         names = {name(state, action): action for action in game.legal(state)}
         return process.legal([*said[-1].split(), ""][1], names)
 

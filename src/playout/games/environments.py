@@ -105,7 +105,9 @@ class Seats:
             return gymnasium.spaces.Dict({k: v for k, v in space.items() if k != "action_mask"})
 
         agents = env.possible_agents
-        return cls({str(a): Spaces(seen(env.observation_space(a)), env.action_space(a)) for a in agents})
+        return cls(
+            {str(a): Spaces(seen(env.observation_space(a)), env.action_space(a)) for a in agents}
+        )
 
     def to_json(self) -> list[Any]:
         return [[name, one.to_json()] for name, one in zip(self.names, self.spaces, strict=True)]
@@ -113,7 +115,9 @@ class Seats:
     def read(self, seat: int, observation: Any, mask: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The network's input, and the legal actions."""
         spaces, row = self.spaces[seat], np.zeros(self.width, np.float32)
-        parts = [np.asarray(part.pick(observation), part.dtype)[None] for part in spaces.observations]
+        parts: list[Any] = [
+            np.asarray(part.pick(observation), part.dtype)[None] for part in spaces.observations
+        ]
         for part, values in zip(spaces.observations, parts, strict=True):
             if part.invalid(values).any():
                 raise PlayoutError(f"For {self.names[seat]}, {part.complaint}: {values[0]}")
@@ -144,7 +148,10 @@ class ZooTables(Unsaved):
             self.envs, self.seats = [turn_by_turn(make()) for _ in range(count)], seats
         self.seat_of = {agent: i for i, agent in enumerate(self.envs[0].possible_agents)}
         self.length = np.zeros(count, np.int32)
-        seen, legal = np.zeros((count, seats.width), np.float32), np.zeros((count, seats.actions), bool)
+        seen, legal = (
+            np.zeros((count, seats.width), np.float32),
+            np.zeros((count, seats.actions), bool),
+        )
         self.now = boards_of(seen, np.zeros(count, np.int32), legal)
 
     def restart(self, rng: np.random.Generator) -> None:
@@ -156,7 +163,7 @@ class ZooTables(Unsaved):
         reward = np.zeros((len(self.envs), len(self.seat_of)), np.float32)
         ended, cuts = np.zeros(len(self.envs), bool), []
         with user_code():
-            for row in np.flatnonzero(actions != STAY):
+            for row in np.flatnonzero(actions != STAY).tolist():
                 env, seats = self.envs[row], self.seats
                 env.step(seats.action(self.now.mover[row], actions[row]))
                 self.length[row] += 1
@@ -173,7 +180,9 @@ class ZooTables(Unsaved):
                 self._reset(row, rng)
         if not np.isfinite(reward).all():
             raise PlayoutError("The environment gave a reward that is NaN or infinite.")
-        return Outcome(reward, ended, Cut(*map(np.array, zip(*cuts, strict=True))) if cuts else None)
+        return Outcome(
+            reward, ended, Cut(*map(np.array, zip(*cuts, strict=True))) if cuts else None
+        )
 
     def _reset(self, row: int, rng: np.random.Generator) -> None:
         self.envs[row].reset(seed=int(rng.integers(2**31)))

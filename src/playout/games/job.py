@@ -27,7 +27,8 @@ from playout.runs.config import Config
 from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
 from playout.runs.machine import cores
 
-STARTING, PLAYING, LEARNING, RATING, CHECKING = range(5)  # unrelated streams of random numbers
+# Unrelated streams of random numbers.
+STARTING, PLAYING, LEARNING, SEATING, RATING, CHECKING, JUDGING = range(7)
 RATING_GAMES, CHECKING_GAMES = 128, 100
 PROMOTION = 150  # the lead in Elo at which a network becomes the one to beat
 RATING_SHARE = 0.03  # of the positions that training looks at
@@ -82,7 +83,9 @@ class SelfPlay(GameJob):
         count = self.settings.num_envs
         threads = cores() if self.threaded and isinstance(arena.rules, CompiledRules) else 1
         # Recorded, since a run's exact course depends on it.
-        threads = config.details.setdefault("threads", max(min(threads, count // TABLES_A_THREAD), 1))
+        threads = config.details.setdefault(
+            "threads", max(min(threads, count // TABLES_A_THREAD), 1)
+        )
         self.shares = [arena.tables(len(one)) for one in np.array_split(range(count), threads)]
         self.round_steps = count * self.settings.rollout_steps
         size = min(self.settings.batch_size, self.round_steps)
@@ -95,11 +98,11 @@ class SelfPlay(GameJob):
         """A round at one share of the tables. It changes nothing else."""
 
     @abstractmethod
-    def learn(self, rng: np.random.Generator, progress: float) -> tuple[dict[str, Any], Row]:
+    def learn(self, step: int, progress: float) -> tuple[dict[str, Any], Row]:
         """What changes in `state`, and measures. It changes nothing itself."""
 
     @abstractmethod
-    def keep(self, played: list[Any], step: int, progress: float) -> Row:
+    def keep(self, played: list[Any], step: int) -> Row:
         """Takes in each share's round."""
 
     def advance(self, step: int, progress: Sequence[float], stop: Stop) -> list[Row]:
@@ -109,13 +112,13 @@ class SelfPlay(GameJob):
         ]
         with ThreadPoolExecutor(len(tasks)) as pool:
             others = [pool.submit(task) for task in tasks[1:]]
-            learning = pool.submit(self.learn, self.rng(LEARNING, step), progress[0]) if step else None
+            learning = pool.submit(self.learn, step, progress[0]) if step else None
             played = [tasks[0](), *(one.result() for one in others)]
             changes, row = learning.result() if learning else ({}, {})
         ladder, rating = self._rated(self.state | changes, step + self.round_steps, stop)
         self.state |= changes | {"ladder": ladder}  # nothing can fail or stop from here on
         self.standing = [tables.save() for tables in self.shares]
-        return [row | self.keep(played, step, progress[0]) | rating]
+        return [row | self.keep(played, step) | rating]
 
     def strength(self, state: dict[str, Any], step: int, stop: Stop) -> tuple[Any, Row, int]:
         """The ladder, a point of the curve, and the moves that it took.
@@ -191,8 +194,7 @@ class FromReplay(SelfPlay):
             trust = self.settings.td_lambda * ~(astray | thought.proven)
             facts = dict(mover=mover, action=thought.action, value=thought.value, trust=trust)
             steps.append(record | facts | self._sequel(tables, outcome))
-        path = {name: np.stack([one[name] for one in steps]) for name in steps[0]}
-        return self._with_targets(path, tables)
+        return self._with_targets(trees.stack(steps), tables)
 
     def _sequel(self, tables: Tables, outcome: Outcome) -> Rows:
         """Who moves next and, if the game was cut off, what it was still worth to them."""
@@ -218,20 +220,26 @@ class FromReplay(SelfPlay):
             self.settings.gamma, path.pop("trust"),
         )  # fmt: skip
         seen = dict(target=mover * target, after=next_mover * after, reward=mover * path["reward"])
-        return path | {name: x.astype(np.float32) for name, x in seen.items()} | {
-            "action": path["action"].astype(np.int32),
-            "turn": np.where(over, 2, mover != next_mover).astype(np.int8),  # again, other, nobody
-        }
+        return (
+            path
+            | {name: x.astype(np.float32) for name, x in seen.items()}
+            | {
+                "action": path["action"].astype(np.int32),
+                "turn": np.where(over, 2, mover != next_mover).astype(
+                    np.int8
+                ),  # again, other, nobody
+            }
+        )
 
-    def learn(self, rng: np.random.Generator, progress: float) -> tuple[dict[str, Any], Row]:
-        batches = self.replay.sample(rng, self.batches, self.span)
+    def learn(self, step: int, progress: float) -> tuple[dict[str, Any], Row]:
+        batches = self.replay.sample(rng := self.rng(LEARNING, step), self.batches, self.span)
         batches["symmetry"] = rng.integers(len(self.symmetries.cells), size=self.batches)
         weights, optimiser, row = self.learner.fit(
             self.state["player"], self.state["optimiser"], batches, progress
         )
         return {"player": weights, "optimiser": optimiser}, row
 
-    def keep(self, played: list[Rows], step: int, progress: float) -> Row:
+    def keep(self, played: list[Rows], step: int) -> Row:
         rows = {name: np.concatenate([one[name] for one in played], axis=1) for name in played[0]}
         self.replay.add(rows)
         if self.spec.players > 1:
@@ -250,7 +258,7 @@ class FromReplay(SelfPlay):
         like = {name: np.resize(x, shape + x.shape[2:]) for name, x in move.items()}
         self.replay = Replay(like, settings.buffer_size)
         self.replay.add(like)
-        self.learn(rng, 0.0)
+        self.learn(0, 0.0)
 
     def save(self) -> Arrays:
         own = {"replay": self.replay.save(), "running": self.running}
@@ -262,7 +270,9 @@ class FromReplay(SelfPlay):
         if arrays is not None:
             self.replay.restore(within(arrays, "replay."), step // self.settings.num_envs)
             if self.arena.rules:
-                self.running = trees.from_arrays({"running": self.running}, arrays)["running"].copy()
+                self.running = trees.from_arrays({"running": self.running}, arrays)[
+                    "running"
+                ].copy()
             else:
                 self.replay.break_off()
 

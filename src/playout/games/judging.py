@@ -12,12 +12,12 @@ from playout import games
 from playout.errors import PlayoutError, unknown
 from playout.games import arena as arenas
 from playout.games import engines, exploitability, match, opponents, runs
+from playout.games.job import JUDGING
 from playout.games.player import Player
 from playout.games.settings import Matchplay
 from playout.runs.config import Evaluation
 from playout.runs.folder import RunFolder
 
-JUDGING = 7  # a stream of random numbers that training never draws from
 MOVE_SECONDS = 0.05
 
 
@@ -47,7 +47,9 @@ def _contestant(one: Player, ours: Player, terms: Matchplay) -> match.Contestant
     one.brain.spec.require_match(ours.arena, "The opponent")
     if objection := one.brain.objection(ours.brain.spec, ours.arena):
         raise PlayoutError(f"On {ours.arena.label}, the opponent {objection}")
-    return opponents.of_brain(one.brain, one.weights, ours.arena.rules, one.effort(terms.simulations))
+    return opponents.of_brain(
+        one.brain, one.weights, ours.arena.rules, one.effort(terms.simulations)
+    )
 
 
 @contextlib.contextmanager

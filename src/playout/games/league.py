@@ -7,7 +7,7 @@ an average of recent selves, is the player that a run saves.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,11 @@ import numpy as np
 from jax import Array
 
 from playout.control import backend, trees
-from playout.games import brain, exploitability
+from playout.games import brain, exploitability, seats
 from playout.games.arena import Arena, Spec
-from playout.games.job import SelfPlay, within
+from playout.games.job import LEARNING, SEATING, STARTING, SelfPlay, within
+from playout.games.pool import Pool
 from playout.games.replay import Rows
-from playout.games.seats import NOBODY, advantages
 from playout.maths.surrogate import clipped_surrogate
 from playout.runs.config import Config
 from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
@@ -27,59 +27,119 @@ from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
 STEPS = 100_000_000
 MAIN, PAST, EXPLOITER = range(3)
 LEARNERS = {"main": MAIN, "exploiter": EXPLOITER}
-SEASON = 32  # stints, after which the exploiter retires to the pool with a copy of the main agent
 STINT = 3  # games at a table, about, before another member of the pool sits down
+SEASON = 32  # stints, after which the exploiter retires to the pool with a copy of the main agent
 
 
 class Brain(brain.Brain):
-    SAMPLES = True
-
-    @classmethod
-    def defaults(cls, spec: Spec) -> dict[str, Any]:
-        return {}
+    SAMPLES, ROUNDS = True, 1000
 
     @staticmethod
     def objection(spec: Spec, arena: Arena) -> str | None:
         return "needs two players or more. Use ppo or muzero." if spec.players < 2 else None
 
+    def init(self, rng: np.random.Generator) -> Any:
+        return {"actor": self.network.init(rng), "critic": self.network.init(rng)}
+
+    def adopt(self, weights: Any) -> Any:
+        return {"actor": weights, "critic": weights}
+
+    def outputs(self, weights: Any, observation: Array) -> tuple[Array, Array]:
+        logits = self.network(weights["actor"], observation)[0]
+        return logits, self.network(weights["critic"], observation)[1] * self.spec.reward_scale
+
     def log_policy(self, weights: Any, observation: Array, legal: Array) -> tuple[Array, Array]:
-        logits, value = self.network(weights, observation)
-        return jax.nn.log_softmax(jnp.where(legal, logits, -1e9)), value
-
-
-class Standing(NamedTuple):
-    pool: Any  # weights, [pool_size, ...]
-    results: Any  # [pool_size]: how often the main agent has lately beaten each
-    joined: Any  # how many ever have
-    guest: Any  # the member that is playing
+        """With the value in units of the reward scale."""
+        logits, value = self.outputs(weights, observation)
+        return jax.nn.log_softmax(jnp.where(legal, logits, -1e9)), value / self.spec.reward_scale
 
 
 class Job(SelfPlay):
     brain: Brain
+    waiting: Rows  # moves whose sequel is not yet known
     threaded = False
 
     def __init__(self, brain: Brain, arena: Arena, config: Config, start: Any) -> None:
         super().__init__(brain, arena, config, start)
         settings, spec, weights = self.settings, self.spec, self.state["player"]
         self.tree = exploitability.tree_of(arena.rules, exploitability.QUICK_NODES)
-        self.follow = "exploitability" if self.tree else "elo"
-        if not self.tree and (spec.players > 2 or spec.total is None):
-            self.follow = "against_random"
-        pool = trees.stack([weights] * settings.pool_size)
-        self.state |= {
-            "main": (weights, self.state["optimiser"]),
-            "exploiter": (weights, self.state.pop("optimiser")),
-            "standing": Standing(pool, np.full(settings.pool_size, 0.5), np.int64(1), np.int64(0)),
+        rivals = spec.players == 2 and spec.total is not None
+        self.follow = "exploitability" if self.tree else "elo" if rivals else "against_random"
+        learner = weights, self.state.pop("optimiser")
+        self.state |= dict.fromkeys(LEARNERS, learner) | {
+            "pool": Pool.of(weights, settings.pool_size)
         }
+
         # A guest, past or exploiting, has one seat at its tables. The main agent has all others.
-        past, rival = (int(settings.num_envs * x) for x in (settings.pool_share, settings.exploiter_share))
-        self.guests = {PAST: slice(0, past), EXPLOITER: slice(past, past + rival)}
         self.owner = np.full((settings.num_envs, spec.players), MAIN, np.int8)
-        for who, rows in self.guests.items():
-            tables = np.arange(settings.num_envs)[rows]
-            self.owner[tables, tables % spec.players] = who
+        self.guests, first = dict[int, slice](), 0
+        for who, share in (PAST, settings.pool_share), (EXPLOITER, settings.exploiter_share):
+            if len(tables := first + np.arange(int(share * settings.num_envs))):
+                self.owner[tables, tables % spec.players] = who
+                self.guests[who], first = slice(first, first + len(tables)), first + len(tables)
         self.stint = math.ceil(STINT * spec.length / settings.rollout_steps)  # in rounds
         self._act = backend.jit(self._actions)
+
+    def loss(self, weights: Any, batch: Any, *more: Any) -> tuple[Array, dict[str, Array]]:
+        """Both pulls are cross-entropies. Unlike an entropy bonus, they do not fade as a move's
+        probability does, so a move that was given up too soon comes back."""
+        (reference, exploration, kl_weight), legal = more, batch["legal"]
+        log_policy, value = self.brain.log_policy(weights, batch["observation"], legal)
+        log_reference = self.brain.log_policy(reference, batch["observation"], legal)[0]
+        log_ratio = _taken(log_policy, batch["action"]) - batch["log_prob"]
+        each = {
+            "policy_loss": clipped_surrogate(
+                log_ratio, batch["advantage"], self.settings.clip_range
+            ),
+            "value_loss": jnp.square(value - batch["value"] - batch["advantage"]),
+            "kl": (jnp.exp(log_reference) * (log_reference - log_policy)).sum(axis=1),
+            "narrowness": -log_policy.mean(axis=1, where=legal),
+        }
+        means = {name: (batch["weight"] * x).mean() for name, x in each.items()}
+        pulls = kl_weight * means["kl"] + exploration * means["narrowness"]
+        return means["policy_loss"] + 0.5 * means["value_loss"] + pulls, means
+
+    def learn(self, step: int, progress: float) -> tuple[dict[str, Any], Row]:
+        settings, state, row = self.settings, dict(self.state), Row()
+        fall = settings.final_exploration / settings.exploration
+        exploration, (steps, size) = np.float32(settings.exploration * fall**progress), self.batches
+        for name, who in LEARNERS.items():
+            if len(seen := self.lessons[name]["observation"]):
+                shape = steps, math.ceil(size * (self.owner == who).mean())
+                order = np.resize(self.rng(LEARNING, step, who).permutation(len(seen)), shape)
+                lessons = self.lessons[name] | {"weight": seats.rarity(seen)}
+                batches = {key: x.take(order, axis=0) for key, x in lessons.items()}
+                free = who == EXPLOITER  # of the reference, and of the falling learning rate
+                pulls = state["player"], exploration, np.float32(0 if free else settings.kl_weight)
+                *learner, measures = self.learner.fit(
+                    *state[name], batches, 0 if free else progress, *pulls
+                )
+                state[name], row = tuple(learner), row or measures
+        # It forgets the untrained network quickly, and averages more and more noise away.
+        rate = max(
+            settings.reference_rate * (1 - 0.9 * progress), 3 / (3 + step / self.round_steps)
+        )
+        return state | {"player": _towards(state["player"], state["main"][0], rate)}, row
+
+    def play(self, share: int, rng: np.random.Generator, stop: Stop) -> Rows:
+        tables, state, scale, steps = self.shares[0], self.state, self.spec.reward_scale, []
+        everyone = jax.device_put((state["main"][0], state["pool"].playing, state["exploiter"][0]))
+        rows = np.arange(len(self.owner))
+        for _ in range(self.settings.rollout_steps):
+            if stop():
+                raise Stopped
+            move = {k: getattr(tables.now, k).copy() for k in ("observation", "legal", "mover")}
+            who, uniform = self.owner[rows, move["mover"]], rng.random(len(rows), np.float32)
+            chosen = self._act(everyone, who, move["observation"], move["legal"], uniform)
+            move |= zip(("action", "log_prob", "value"), map(np.asarray, chosen), strict=True)
+            reward, ended, cut = tables.step(move["action"], rng)
+            rest = np.zeros_like(reward)
+            if cut is not None:
+                last = cut.observation.reshape(-1, *self.spec.shape)
+                worth = self.brain.predict(everyone[MAIN], last)[1].reshape(cut.playing.shape)
+                rest[cut.rows] = cut.playing * worth
+            steps.append(move | {"reward": reward / scale, "rest": rest / scale, "ended": ended})
+        return trees.stack(steps)
 
     def _actions(self, everyone: Any, who: Array, seen: Array, legal: Array, uniform: Array) -> Any:
         log_policy, value = self.brain.log_policy(everyone[MAIN], seen, legal)
@@ -89,99 +149,40 @@ class Job(SelfPlay):
             log_policy = log_policy.at[rows].set(jnp.where(acts[:, None], theirs, log_policy[rows]))
             value = value.at[rows].set(jnp.where(acts, own, value[rows]))
         sums = jnp.exp(log_policy).cumsum(axis=1)
-        action = ((sums > uniform[:, None] * sums[:, -1:]) & legal).argmax(axis=1)
-        action = jnp.where(jnp.take_along_axis(legal, action[:, None], 1)[:, 0], action, legal.argmax(1))
-        return action, jnp.take_along_axis(log_policy, action[:, None], 1)[:, 0], value
+        drawn = sums > uniform[:, None] * sums[:, -1:]
+        action = (legal * (1 + drawn)).argmax(axis=1)  # legal, however the sums were rounded
+        return action, _taken(log_policy, action), value
 
-    def play(self, share: int, rng: np.random.Generator, stop: Stop) -> Any:
-        tables, state, scale, steps = self.shares[0], self.state, self.spec.reward_scale, []
-        guest = jax.tree.map(lambda x: x[state["standing"].guest], state["standing"].pool)
-        everyone = jax.device_put((state["main"][0], guest, state["exploiter"][0]))
-        rows = np.arange(len(self.owner))
-        for _ in range(self.settings.rollout_steps):
-            if stop():
-                raise Stopped
-            now, uniform = tables.now, rng.random(len(rows), np.float32)
-            seen, legal, mover = now.observation.copy(), now.legal.copy(), now.mover.copy()
-            chosen = self._act(everyone, self.owner[rows, mover], seen, legal, uniform)
-            action, log_prob, value = map(np.asarray, chosen)
-            reward, ended, cut = tables.step(action, rng)
-            rest = np.zeros_like(reward)
-            if cut is not None:
-                last = cut.observation.reshape(-1, *self.spec.shape)
-                worth = self.brain.predict(everyone[MAIN], last)[1].reshape(cut.playing.shape)
-                rest[cut.rows] = cut.playing * worth / scale
-            move = dict(observation=seen, legal=legal, mover=mover, action=action, log_prob=log_prob)
-            steps.append(move | dict(value=value, reward=reward / scale, ended=ended, rest=rest))
-        return {name: np.stack([one[name] for one in steps]) for name in steps[0]}
-
-    def keep(self, played: list[Any], step: int, progress: float) -> Row:
-        (path,), settings = played, self.settings
-        rows, self.waiting = advantages(self.waiting, path, settings.gamma, settings.td_lambda)
+    def keep(self, played: list[Rows], step: int) -> Row:
+        (path,), settings, state = played, self.settings, self.state
+        rows, self.waiting = seats.advantages(
+            self.waiting, path, settings.gamma, settings.td_lambda
+        )
         who = self.owner[rows.pop("table"), rows.pop("mover")]
-        self.lessons = {k: {name: x[who == i] for name, x in rows.items()} for k, i in LEARNERS.items()}
-        edges = {guest: self._edge(path, guest) for guest in self.guests}
-        self._reseat(edges[PAST], step // self.round_steps + 1)
-        return {"games": int(path["ended"].sum()), "exploiter_return": edges[EXPLOITER]}
+        self.lessons = {
+            name: {key: x[who == i] for key, x in rows.items()} for name, i in LEARNERS.items()
+        }
+        earned, rounds = (
+            {who: self._earned(path, who) for who in self.guests},
+            step // self.round_steps + 1,
+        )
+        if (result := earned.get(PAST)) is not None:
+            fair = (self.spec.total or 0) / self.spec.players
+            state["pool"] = state["pool"].scored((result - fair) / self.spec.reward_scale)
+        if rounds % (SEASON * self.stint) == 0:
+            state["pool"] = (
+                state["pool"].joined_by(state["main"][0]).joined_by(state["exploiter"][0])
+            )
+            state["exploiter"] = state["main"]
+        if rounds % self.stint == 0:
+            state["pool"] = state["pool"].redrawn(self.rng(SEATING, step))
+        return {"games": int(path["ended"].sum()), "exploiter_return": earned.get(EXPLOITER)}
 
-    def _edge(self, path: Rows, guest: int) -> float | None:
-        """What a guest earned in a game of this round, on average."""
+    def _earned(self, path: Rows, guest: int) -> float | None:
+        """In a game of this round, on average."""
         games = path["ended"][:, self.guests[guest]].sum()
         earned = path["reward"].sum(axis=0)[self.owner == guest].sum() * self.spec.reward_scale
         return float(earned / games) if games else None
-
-    def _reseat(self, edge: float | None, rounds: int) -> None:
-        pool, results, joined, guest = self.state["standing"]
-        results, size = results.copy(), len(results)
-        if edge is not None:
-            fair = (self.spec.total or 0) / self.spec.players
-            beaten = 0.5 - 0.5 * math.tanh(4 * (edge - fair) / self.spec.reward_scale)
-            results[guest] += 0.2 * (beaten - results[guest])
-        if rounds % (SEASON * self.stint) == 0:
-            pool = jax.tree.map(np.array, pool)
-            for name in LEARNERS:
-                for whole, one in zip(*map(jax.tree.leaves, (pool, self.state[name][0])), strict=True):
-                    whole[joined % size] = one
-                results[joined % size], joined = 0.5, joined + 1
-            self.state["exploiter"] = self.state["main"]
-        if rounds % self.stint == 0:  # prioritised fictitious self-play: the hardest, most often
-            odds = np.square(1 - results[:joined]) + 1e-6
-            guest = np.int64(self.rng(0, rounds, 1, 1).choice(len(odds), p=odds / odds.sum()))
-        self.state["standing"] = Standing(pool, results, joined, guest)
-
-    def learn(self, rng: np.random.Generator, progress: float) -> tuple[dict[str, Any], Row]:
-        settings, changes, row = self.settings, {}, {}
-        fall = settings.final_entropy_weight / settings.entropy_weight
-        entropy_weight = np.float32(settings.entropy_weight * fall**progress)
-        for name, who in LEARNERS.items():
-            if not (count := len(self.lessons[name]["action"])):
-                continue
-            steps, size = self.batches
-            size = math.ceil(size * (self.owner == who).mean())
-            order = np.resize(rng.permutation(count), (steps, size))
-            batches = {key: x.take(order, axis=0) for key, x in self.lessons[name].items()}
-            pulls = entropy_weight, np.float32(settings.kl_weight * (who == MAIN))
-            weights, optimiser, measures = self.learner.fit(
-                *self.state[name], batches, progress * (who == MAIN), self.state["player"], *pulls
-            )
-            changes[name], row = (weights, optimiser), row or measures
-        main = changes.get("main", self.state["main"])[0]
-        return changes | {"player": _towards(self.state["player"], main, settings.reference_rate)}, row
-
-    def loss(self, weights: Any, batch: Any, *more: Any) -> tuple[Array, dict[str, Array]]:
-        (reference, entropy_weight, kl_weight), seen = more, (batch["observation"], batch["legal"])
-        log_policy, value = self.brain.log_policy(weights, *seen)
-        log_reference, policy = self.brain.log_policy(reference, *seen)[0], jnp.exp(log_policy)
-        log_ratio = jnp.take_along_axis(log_policy, batch["action"][:, None], 1)[:, 0] - batch["log_prob"]
-        measures = {
-            "policy_loss": clipped_surrogate(log_ratio, batch["advantage"], self.settings.clip_range),
-            "value_loss": jnp.square(value - batch["value"] - batch["advantage"]),
-            "entropy": -(policy * log_policy).sum(axis=1),
-            "kl": (policy * (log_policy - log_reference)).sum(axis=1),
-        }
-        m = jax.tree.map(jnp.mean, measures)
-        pulls = kl_weight * m["kl"] - entropy_weight * m["entropy"]
-        return m["policy_loss"] + 0.5 * m["value_loss"] + pulls, m
 
     def strength(self, state: dict[str, Any], step: int, stop: Stop) -> tuple[Any, Row, int]:
         if self.tree is None:
@@ -195,23 +196,27 @@ class Job(SelfPlay):
         return Verdict(score, verdict.holds, verdict.cost)
 
     def warm_up(self) -> None:
-        rng, state = self.rng(0, 0), dict(self.state)
+        rng, state = self.rng(STARTING, 0), dict(self.state)
         path = self.play(0, rng, bool)
-        self.blank = {k: np.zeros_like(x[[0] * self.spec.players]) for k, x in path.items()}
-        self.waiting = self.blank | {"mover": self.blank["mover"] + NOBODY}
-        self.keep([path], 0, 0.0)
-        self.learn(rng, 0.0)
-        self.state, self.waiting = state, self.blank | {"mover": self.blank["mover"] + NOBODY}
+        self.waiting = nobody = seats.nobody_waiting(path)
+        self.keep([path], 0)
+        self.learn(0, 0.0)
+        self.state, self.waiting = state, nobody
 
     def save(self) -> Arrays:
-        return {**super().save(), **trees.to_arrays({"waiting": self.waiting, "lessons": self.lessons})}
+        own = {"waiting": self.waiting, "lessons": self.lessons}
+        return {**super().save(), **trees.to_arrays(own)}
 
     def restore(self, step: int, arrays: Arrays | None) -> None:
         super().restore(step, arrays)
         if arrays is not None:
             self.lessons = {name: within(arrays, f"lessons.{name}.") for name in LEARNERS}
             if self.arena.rules:
-                self.waiting = trees.from_arrays({"waiting": self.waiting}, arrays)["waiting"]
+                self.waiting = trees.from_arrays(self.waiting, within(arrays, "waiting."))
+
+
+def _taken(values: Array, action: Array) -> Array:
+    return jnp.take_along_axis(values, action[:, None], axis=1)[:, 0]
 
 
 @jax.jit

@@ -41,7 +41,9 @@ class Learner:
         flat, unflatten = flattened(weights)
 
         def step(carry: Any, batch: Any) -> Any:
-            gradient, measures = jax.grad(self.loss, has_aux=True)(unflatten(carry[0]), batch, *more)
+            gradient, measures = jax.grad(self.loss, has_aux=True)(
+                unflatten(carry[0]), batch, *more
+            )
             shrunk = [x * (1 - rate * self.settings.weight_decay) for x in carry[0]]
             return self.optimiser.step(shrunk, carry[1], gradient, rate, shared=False)[0], measures
 

@@ -39,7 +39,8 @@ class MatchScore(Score):
             lines = [
                 f"Against {self.against}: {self.wins} won, {self.draws} drawn, {self.losses} lost",
                 f"Score: {mean}",
-                f"Elo: {self.elo:+z.0f} (95% interval {self.elo_low:+z.0f} to {self.elo_high:+z.0f})",
+                f"Elo: {self.elo:+z.0f} "
+                f"(95% interval {self.elo_low:+z.0f} to {self.elo_high:+z.0f})",
             ]
         if self.unfinished:
             lines.append(f"{self.unfinished} games were cut off, and count as they stood.")

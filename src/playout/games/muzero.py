@@ -4,7 +4,6 @@ The model also predicts whose turn is next, or that the game is over, so it need
 repeated turns. Its states are trained to agree with the representation (Ye et al. 2021).
 """
 
-import math
 from typing import Any
 
 import jax
@@ -17,18 +16,19 @@ from playout.control.evaluation import check
 from playout.control.host_player import HostPlayer
 from playout.control.layers import Layer
 from playout.control.policy import Parts, Policy
+from playout.control.trajectory import GREEDY
 from playout.envs.spaces import Spaces
 from playout.games import alphazero, environments
 from playout.games.arena import Arena, Spec
+from playout.games.job import STARTING
 from playout.games.network import residual_blocks, through
 from playout.games.padding import for_any_rows
-from playout.games.rules.batched import STAY, Boards, draw_from, side
+from playout.games.rules.batched import Boards, draw_from, side
 from playout.games.search import Expand, Leaves, Thought
 from playout.maths.returns import squashed, unsquashed
 from playout.runs.config import Config
 from playout.runs.job import Stop, Verdict
 
-T = alphazero.T
 STEPS = 1_000_000
 JUDGING_COPIES = 32
 
@@ -39,8 +39,6 @@ class Brain(alphazero.Brain):
     def __init__(self, spec: Spec, settings: Any) -> None:
         super().__init__(spec, settings)
         self._root, self._next = for_any_rows(self._first), for_any_rows(self._imagined)
-        if spec.players == 1:  # values have no known range, so a node's own sets the scale
-            self.GUMBEL, self.PUCT = (T("GW", 0.1), T("GS", 0.5)), (1.25, 0.5)
 
     @classmethod
     def defaults(cls, spec: Spec) -> dict[str, Any]:
@@ -124,12 +122,18 @@ class Job(alphazero.Job):
 
     def loss(self, weights: Any, batch: Any, *more: Any) -> tuple[Array, dict[str, Array]]:
         """All is [batch, unroll + 1, ...]; the model takes the first `unroll` real moves."""
-        brain, batch, scale = self.brain, alphazero.turned(batch, self.symmetries), self.spec.reward_scale
+        brain, batch, scale = (
+            self.brain,
+            alphazero.turned(batch, self.symmetries),
+            self.spec.reward_scale,
+        )
         path = {name: x.swapaxes(0, 1) for name, x in batch.items() if name != "symmetry"}
         real, moved = path["real"], path["real"][:-1]
 
         def step(latent: Array, action: Array) -> Any:
-            halved = (latent + jax.lax.stop_gradient(latent)) / 2  # the same, with half the gradient
+            halved = (
+                latent + jax.lax.stop_gradient(latent)
+            ) / 2  # the same, with half the gradient
             latent, reward, turn = brain.dynamics(weights, halved, action)
             return latent, (latent, reward, turn)
 
@@ -162,11 +166,13 @@ class Job(alphazero.Job):
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
         if (source := self.arena.source) is None:
             return super().evaluate(step, until, stop)
-        self.judge = self.judge or HostPlayer(source.open(JUDGING_COPIES, 0, 0), (self.seed,), 1, {})
+        self.judge = self.judge or HostPlayer(
+            source.open(JUDGING_COPIES, 0, 0), (self.seed,), 1, {}
+        )
         policy = Planner(self.brain, self.state["player"], source.spaces)
         verdict = check(self.judge, policy.respond, step, until, source.max_steps, 0, stop)
         if source.fixed_count:  # it was played in the copies that train
-            self.shares[0].restart(self.rng(0, step))
+            self.shares[0].restart(self.rng(STARTING, step))
             self.replay.break_off()
             self.running[:] = 0
         return verdict
@@ -186,7 +192,7 @@ class Planner(Policy):
         action = thought.action
         if noise is not None:
             drawn = thought.moves[np.arange(len(action)), draw_from(thought.policy, noise[:, 0])]
-            action = np.where(noise[:, 0] == 0.5, action, drawn)
+            action = np.where(noise[:, 0] == GREEDY, action, drawn)
         return action[:, None].astype(np.float32)
 
     def chances(self, parts: Parts, mask: Any) -> np.ndarray:

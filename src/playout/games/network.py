@@ -22,7 +22,9 @@ MANY_ACTIONS, NARROW = 1024, 48  # a policy so wide is made from this few featur
 Block = tuple[Layer, Layer]
 
 
-def residual_blocks(rng: np.random.Generator, count: int, width: int, cells: int = 1) -> list[Block]:
+def residual_blocks(
+    rng: np.random.Generator, count: int, width: int, cells: int = 1
+) -> list[Block]:
     """Each starts as the identity, which lets a deep stack train without normalisation."""
     return [
         (Layer.init(rng, cells * width, width), Layer.init(rng, cells * width, width, 0))
@@ -60,6 +62,9 @@ class Network:
             weights["stem"] = Layer.init(rng, side * side * seen[2], shape.channels)
             inputs = (seen[0] - side + 1) * (seen[1] - side + 1) * shape.channels
         weights["entry"] = Layer.init(rng, inputs, shape.width)
+        weights["entry"].bias[:] = rng.normal(
+            0, 0.2, shape.width
+        )  # or an empty board wakes no unit
         if len(seen) == 3:
             weights["counts"] = Layer.init(rng, seen[2], shape.width, 0.1)
         weights["blocks"] = residual_blocks(rng, shape.depth, shape.width)
@@ -79,19 +84,24 @@ class Network:
 
     def heads(self, weights: Any, features: Array) -> tuple[Any, Array]:
         policy = weights.get("policy")
-        return policy and policy(features[:, : len(policy.weight)]), weights["value"](features)[:, 0]
+        return policy and policy(features[:, : len(policy.weight)]), weights["value"](features)[
+            :, 0
+        ]
 
     def features(self, weights: Any, observation: Array, more: Any = 0) -> tuple[Array, Any]:
         x = observation.astype(np.float32) / np.array(self.spec.observation_scale, np.float32)
         flat, by_cell, rows = x, None, len(x)
         if self.tower:
             board = through(weights["tower"], _convolved(weights["stem"], x), _convolved)
-            squeezed = weights["squeeze"](board.reshape(-1, board.shape[-1])).reshape(rows, self.cells, -1)
+            squeezed = weights["squeeze"](board.reshape(-1, board.shape[-1])).reshape(
+                rows, self.cells, -1
+            )
             cells = jax.nn.relu(squeezed[..., 1:]).reshape(rows, -1)
             flat, by_cell = jnp.hstack([cells, board.mean(axis=(1, 2))]), squeezed[..., 0]
         elif self.shape.channels:
-            flat = jax.nn.relu(_convolved(weights["stem"], x, border=0))
-        entered = weights["entry"](flat.reshape(rows, -1)) + more
+            # Squared, so that three in a row stand well out from two.
+            flat = jnp.square(jax.nn.relu(_convolved(weights["stem"], x, border=0)))
+        entered = weights["entry"](jax.lax.collapse(flat, 1)) + more
         if "counts" in weights:  # how many of each piece there are is learned once, not per square
             entered += weights["counts"](jnp.arcsinh(x.sum(axis=(1, 2))))
         return through(weights["blocks"], entered), by_cell

@@ -7,7 +7,7 @@ import numpy as np
 from playout.games.arena import Spec
 from playout.games.brain import Brain
 from playout.games.match import Contestant
-from playout.games.rules.batched import STAY, Boards, Rules, draw_from, lead, side
+from playout.games.rules.batched import Boards, Rules, draw_from, lead, side
 from playout.games.rules.checker import random_moves
 from playout.games.rules.contract import OVER
 from playout.games.search import Leaves, Search
@@ -32,7 +32,7 @@ def of_brain(brain: Brain, weights: Any, rules: Rules | None, simulations: int) 
 
 
 def plain_search(spec: Spec, rules: Rules, simulations: int) -> Contestant:
-    """Monte Carlo tree search: every move has the same prior, and a leaf is played out at random."""
+    """Monte Carlo tree search: all moves have one prior, and a leaf is played out at random."""
     rule = Rule(False, simulations, MCTS_EXPLORATION, 2 * spec.reward_scale, spec.best_lead)
 
     def choose(tables: Any, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

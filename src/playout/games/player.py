@@ -68,7 +68,9 @@ class Player:
         if boards.mover[0] == OVER:
             raise PlayoutError("The game is over, so there is no move to make.")
         if boards.mover[0] == CHANCE:
-            outcomes = ", ".join(f"{k} ({v})" for k, v in list(self.rules.names(boards).items())[:8])
+            outcomes = ", ".join(
+                f"{k} ({v})" for k, v in list(self.rules.names(boards).items())[:8]
+            )
             raise PlayoutError(f"Chance is to move. Add its outcome to the moves, as {outcomes}.")
         luck = self._rng if self.brain.SAMPLES else None
         thought = self.brain.think(self.weights, self.rules, boards, self.effort(simulations), luck)
@@ -95,7 +97,9 @@ class Player:
         boards = self.position(moves)
         return self.rules.draw(boards, max(int(boards.mover[0]), 0) if player is None else player)
 
-    def act(self, observation: Any, mask: Any = None, sample: bool | None = None, agent: Any = None) -> Any:
+    def act(
+        self, observation: Any, mask: Any = None, sample: bool | None = None, agent: Any = None
+    ) -> Any:
         """The bare network's move. A PettingZoo game's `agent` says whose it is."""
         rng = self._rng if (self.brain.SAMPLES if sample is None else sample) else None
         action = int(self._glance(observation, mask, agent, rng).action[0])
@@ -124,6 +128,8 @@ class Player:
         if seen.shape != spec.shape or not np.isfinite(seen).all():
             raise PlayoutError(f"An observation is finite numbers of shape {spec.shape}.")
         if legal.shape != (spec.actions,) or not legal.any():
-            raise PlayoutError(f"Give a mask of {spec.actions} flags, with a legal move among them.")
+            raise PlayoutError(
+                f"Give a mask of {spec.actions} flags, with a legal move among them."
+            )
         boards = boards_of(seen[None], np.zeros(1, np.int32), legal[None])
         return self.brain.think(self.weights, None, boards, 0, rng)

@@ -1,10 +1,7 @@
 """Recorded games, from lists of moves, PGN or SGF."""
 
-import contextlib
 import importlib
 import io
-import json
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -15,6 +12,7 @@ from playout.errors import PlayoutError
 from playout.runs.reading import read_bytes, read_text
 
 RESULTS = {"1-0": 1.0, "0-1": -1.0, "1/2-1/2": 0.0, "½-½": 0.0, "*": None}
+HEADINGS = {"moves", "game", "result"}
 SUFFIXES = (".pgn", ".sgf", ".txt", ".csv", ".tsv", ".jsonl")
 
 
@@ -32,7 +30,9 @@ def read(source: Any, label: str, actions: int) -> list[Record]:
         except TypeError:
             raise PlayoutError("Give recorded games as a file, or as lists of moves.") from None
     path = Path(source).expanduser()
-    files = sorted(f for f in path.rglob("*") if _suffix(f) in SUFFIXES) if path.is_dir() else [path]
+    files = (
+        sorted(f for f in path.rglob("*") if _suffix(f) in SUFFIXES) if path.is_dir() else [path]
+    )
     records: list[Record] = []
     for file in files:
         if (suffix := _suffix(file)) not in (".pgn", ".sgf"):
@@ -57,7 +57,7 @@ def _lines(file: Path, actions: int) -> Iterator[Record]:
     """A game on each line. Where every move is one digit, they need nothing between them."""
     for number, line in enumerate(read_text(file).splitlines(), 1):
         words = re.findall(r"""[^\s,;|\[\]"']+""", line)
-        if not words or words[0].startswith("#"):
+        if not words or words[0].startswith("#") or set(map(str.lower, words)) <= HEADINGS:
             continue
         moves = [word for word in words if not re.fullmatch(r"\d+\.+", word)]  # as in "1. e4"
         where, moves, result = _listed(f"{file}, line {number}", moves)
@@ -70,7 +70,9 @@ def _parser(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise PlayoutError('PGN and SGF need an extra. In a clone: pip install ".[records]"') from error
+        raise PlayoutError(
+            'PGN and SGF need an extra. In a clone: pip install ".[records]"'
+        ) from error
 
 
 def _pgn(file: Path) -> Iterator[Record]:
@@ -111,4 +113,4 @@ def _sgf(file: Path) -> Iterator[Record]:
             moves = [common.format_vertex(point).lower() for _, point in played]
             yield Record(where, moves, {"b": 1.0, "w": -1.0}.get(game.get_winner()))
     except ValueError as error:
-        raise PlayoutError(f"{where}: {error or 'a move is not on the board'}.") from error
+        raise PlayoutError(f"{where}: {str(error) or 'a move is not on the board'}.") from error

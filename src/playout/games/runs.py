@@ -29,7 +29,7 @@ from playout.runs.settings import build, declared, to_json
 LIBRARIES = ("jax", "numpy", "open-spiel", "pgx")
 REPLAY_BYTES = 2**28  # unless the user says
 ZOO_TABLES, ZOO_MOVES = 64, 64  # PettingZoo's are slow to step, and to make
-FEWEST_ROUNDS = 50  # in a short run, which gets fewer tables
+FEWEST_TABLES, SMALLEST_BATCH = 32, 128  # to which a short run is cut down
 
 
 @contextlib.contextmanager
@@ -44,9 +44,9 @@ def new_job(
         if objection := method.Brain.objection(spec, arena):
             raise PlayoutError(f"On {arena.label}, {algorithm} {objection}")
         preset = agents.preset_for(algorithm, arena.name or "") if setup.preset else {}
-        plan, start = plan.or_steps(preset.pop("steps", method.STEPS)), None
+        plan = plan.or_steps(preset.pop("steps", method.STEPS))
         if "init" in given:
-            spec, given, start = _inherited(algorithm, arena, spec, given)
+            spec, given = _inherited(algorithm, arena, spec, given)
         settings = _settings(algorithm, arena, spec, plan, preset, given)
         details: dict[str, Any] = {"game": dataclasses.asdict(spec)}
         if arena.source:
@@ -62,7 +62,8 @@ def new_job(
             details,
             {name: importlib.metadata.version(name) for name in LIBRARIES},
         )
-        yield method.Job(method.Brain(spec, settings), arena, config, start), config
+        brain = method.Brain(spec, settings)
+        yield method.Job(brain, arena, config, _start(brain)), config
 
 
 @contextlib.contextmanager
@@ -72,12 +73,11 @@ def resumed_job(
     for name in (name for name, value in again.items() if value is not None):
         raise PlayoutError(f"{name} does not apply to a game's run. Leave it out.")
     with arenas.opened(env, config.setup.engine == "auto") as arena:
-        brain, start = brain_of(folder, config), None
+        brain = brain_of(folder, config)
         brain.spec.require_match(arena, "This run")
         if not (isinstance(env, str) and env == config.environment.name):
             config.environment = Environment.trusted(arena.label, arena.name)
-        if brain.settings.init is not None and not folder.checkpoint_file.exists():
-            start = weights_of(RunFolder(brain.settings.init), brain)
+        start = None if folder.checkpoint_file.exists() else _start(brain)
         yield games.method(config.algorithm).Job(brain, arena, config, start)
 
 
@@ -103,7 +103,9 @@ def brain_of(folder: RunFolder, config: Config) -> Brain:
         raise PlayoutError(f"{folder.path} is a run of {config.algorithm}, and not a game's.")
     with folder.reading(folder.config_file):
         settings = build(games.settings_class(config.algorithm), config.settings)
-        return games.method(config.algorithm).Brain(Spec.from_json(config.details["game"]), settings)
+        return games.method(config.algorithm).Brain(
+            Spec.from_json(config.details["game"]), settings
+        )
 
 
 def weights_of(folder: RunFolder, brain: Brain, which: str = "player") -> Any:
@@ -111,12 +113,21 @@ def weights_of(folder: RunFolder, brain: Brain, which: str = "player") -> Any:
     return trees.from_arrays(like, folder.load(f"{which}.")[1])[which]
 
 
+def _start(brain: Brain) -> Any:
+    if brain.settings.init is None:
+        return None
+    folder = RunFolder(brain.settings.init)
+    earlier = brain_of(folder, folder.read_config())
+    weights = weights_of(folder, earlier)
+    return weights if type(earlier) is type(brain) else brain.adopt(weights)
+
+
 def _settings(
     algorithm: str, arena: Arena, spec: Spec, plan: Plan, preset: Any, given: dict[str, Any]
 ) -> Any:
     """They come from the game and the hardware, a preset, and then the user."""
-    cls = games.settings_class(algorithm)
-    known, chosen = declared(cls), games.method(algorithm).Brain.defaults(spec)
+    cls, brain = games.settings_class(algorithm), games.method(algorithm).Brain
+    known, chosen = declared(cls), brain.defaults(spec)
     chosen["buffer_size"] = min(
         chosen.get("buffer_size", getattr(cls, "buffer_size", 1)),
         max(REPLAY_BYTES // (np.dtype(spec.dtype).itemsize * int(np.prod(spec.shape))), 1),
@@ -130,8 +141,10 @@ def _settings(
     if arena.source and arena.source.fixed_count:
         return dataclasses.replace(settings, num_envs=arena.source.fixed_count)
     if plan.steps and "num_envs" not in given:
-        few = max(plan.steps // (FEWEST_ROUNDS * settings.rollout_steps), 16)
-        settings = dataclasses.replace(settings, num_envs=min(settings.num_envs, few))
+        tables = max(plan.steps // (brain.ROUNDS * settings.rollout_steps), FEWEST_TABLES)
+        if (share := tables / settings.num_envs) < 1:
+            size = given.get("batch_size", max(int(share * settings.batch_size), SMALLEST_BATCH))
+            settings = dataclasses.replace(settings, num_envs=tables, batch_size=size)
     return settings
 
 
@@ -143,12 +156,18 @@ def _inherited(algorithm: str, arena: Arena, spec: Spec, given: dict[str, Any]) 
     config = folder.read_config()
     brain = brain_of(folder, config)
     brain.spec.require_match(arena, str(folder.path))
-    shared = {"alphazero", "league", "clone"}  # these have one kind of network
-    if config.algorithm != algorithm and not {config.algorithm, algorithm} <= shared:
-        raise PlayoutError(f"{algorithm} cannot go on from {folder.path}, a run of {config.algorithm}.")
+    plain = config.algorithm in ("alphazero", "clone") and algorithm in (
+        "alphazero",
+        "league",
+        "clone",
+    )
+    if config.algorithm != algorithm and not plain:
+        raise PlayoutError(
+            f"{algorithm} cannot go on from {folder.path}, a run of {config.algorithm}."
+        )
     fixed = {name: getattr(brain.settings, name) for name in declared(Shape)}
     for name in (name for name in fixed if given.get(name, fixed[name]) != fixed[name]):
         raise PlayoutError(f"{name} is {fixed[name]} in {folder.path}, and cannot change.")
     scales = {name: getattr(brain.spec, name) for name in ("reward_scale", "observation_scale")}
     given = given | fixed | {"init": str(folder.path.resolve())}
-    return dataclasses.replace(spec, **scales), given, weights_of(folder, brain)
+    return dataclasses.replace(spec, **scales), given

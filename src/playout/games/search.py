@@ -52,7 +52,7 @@ class Search:
     def __init__(
         self, roots: Leaves, expand: Expand, rule: Rule, rng: np.random.Generator | None = None
     ) -> None:
-        """With `rng` it explores, as self-play must. Without, the same roots give the same moves."""
+        """With `rng` it explores, as self-play must. Without, it is deterministic."""
         count, self.rule, self.rng = len(roots.mover), rule, rng
         self.widest = widest = max(roots.legal.shape[1], roots.chances.shape[1])
         size = 1 + rule.simulations * (3 if roots.chances.size else 1)

@@ -11,6 +11,21 @@ NOBODY = -1
 LESSON = ("observation", "legal", "mover", "action", "log_prob", "value")
 
 
+def nobody_waiting(path: Rows) -> Rows:
+    players = path["reward"].shape[-1]
+    blank = {name: np.zeros((players, *x.shape[1:]), x.dtype) for name, x in path.items()}
+    return blank | {"mover": blank["mover"] + NOBODY}
+
+
+def rarity(observations: np.ndarray) -> np.ndarray:
+    """Weights of mean 1 that favour what was seldom seen, since an adversary will look there."""
+    flat = observations.reshape(len(observations), -1).astype(np.float32)
+    marks = np.einsum("ij,j->i", flat, np.random.default_rng(0).random(flat.shape[1], np.float32))
+    _, kind, counts = np.unique(marks, return_inverse=True, return_counts=True)
+    weights = 1 / np.sqrt(counts[kind] + 3, dtype=np.float32)
+    return weights / weights.mean()
+
+
 def advantages(waiting: Rows, path: Rows, gamma: float, decay: float) -> tuple[Rows, Rows]:
     """GAE for every move whose sequel is known, flat; and the moves that still wait for theirs.
 
@@ -21,8 +36,8 @@ def advantages(waiting: Rows, path: Rows, gamma: float, decay: float) -> tuple[R
     players, tables = waiting["mover"].shape
     advantage = np.full(whole["mover"].shape, np.nan, np.float32)
     last, owed = np.full((players, tables), NOBODY), np.zeros((players, tables), np.float32)
-    facts = (whole[name] for name in ("mover", "value", "reward", "ended", "rest"))
-    _sweep(*facts, gamma, decay, advantage, last, owed)
+    facts = tuple(whole[name] for name in ("mover", "value", "reward", "ended", "rest"))
+    _sweep(facts, gamma, decay, advantage, last, owed)
 
     times, columns = np.nonzero(~np.isnan(advantage))
     places = times * tables + columns
@@ -34,10 +49,8 @@ def advantages(waiting: Rows, path: Rows, gamma: float, decay: float) -> tuple[R
 
 
 @kernel
-def _sweep(
-    mover: Any, value: Any, reward: Any, ended: Any, rest: Any, gamma: float, decay: float,
-    advantage: Any, last: Any, owed: Any,
-) -> None:  # fmt: skip
+def _sweep(facts: Any, gamma: float, decay: float, advantage: Any, last: Any, owed: Any) -> None:
+    mover, value, reward, ended, rest = facts
     for table in range(mover.shape[1]):
         for seat in range(len(last)):
             known, earned, next_value, next_advantage = False, 0.0, 0.0, 0.0

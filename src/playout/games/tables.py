@@ -43,6 +43,8 @@ class Tables(Protocol):
 
 
 class RulesTables:
+    paid: np.ndarray  # [tables, players]: the scores that have been given as rewards
+
     def __init__(self, rules: Rules, count: int, alike: int = 1) -> None:
         """Each run of `alike` tables gets the same luck."""
         self.rules, self.count, self.alike = rules, count, alike

@@ -79,7 +79,9 @@ class Brain(brain.Brain):
             if (part.mover == CHANCE).any():
                 rows, outcomes = np.nonzero(part.chances)
                 after = rules.step(part.state[rows], outcomes)
-                worth = lead(after.score - part.score[rows]) + self._looked_at(weights, rules, after)
+                worth = lead(after.score - part.score[rows]) + self._looked_at(
+                    weights, rules, after
+                )
                 np.add.at(own, rows, part.chances[rows, outcomes] * worth)
         return value
 
@@ -100,7 +102,8 @@ class Job(FromReplay):
             "observation": after.observation,
             "again": after.mover == now.mover,
             "final": after.mover == OVER,
-            "gain": side(now.mover) * lead(after.score - now.score),  # the move's, without the dice's
+            "gain": side(now.mover)
+            * lead(after.score - now.score),  # the move's, without the dice's
         }
         return thought._replace(action=action), astray, record
 

@@ -16,7 +16,9 @@ HINTS = 3
 
 
 class Bout:
-    def __init__(self, player: Player, seat: int, simulations: int | None, seed: int | None) -> None:
+    def __init__(
+        self, player: Player, seat: int, simulations: int | None, seed: int | None
+    ) -> None:
         self.player, self.rules, self.seat = player, player.rules, seat
         if not 0 <= seat < self.rules.game.players:
             raise PlayoutError(f"seat must be from 0 to {self.rules.game.players - 1}, not {seat}.")
@@ -34,12 +36,20 @@ class Bout:
             elif mover != self.seat:
                 self._make(self.player.best_move(self.moves, self.simulations), "playout")
             elif not self._ask():
-                return {"moves": self.moves, "score": None, "result": "The game was left unfinished."}
+                return {
+                    "moves": self.moves,
+                    "score": None,
+                    "result": "The game was left unfinished.",
+                }
         say("\n" + self.rules.draw(self.boards, self.seat))
         own, *others = np.roll(self.boards.score[0], -self.seat).tolist()
         result = f"You scored {own:zg}."
         if others:
-            result = {1: "You win.", 0: "A draw.", -1: "You lose."}[np.sign(own - max(others))] + " " + result
+            result = (
+                {1: "You win.", 0: "A draw.", -1: "You lose."}[np.sign(own - max(others))]
+                + " "
+                + result
+            )
         return {"moves": self.moves, "score": own, "result": result}
 
     def _make(self, move: int, who: str | None = None) -> None:
@@ -66,10 +76,16 @@ class Bout:
                 say("You have not moved yet.")
             elif word == "hint":
                 _, value, odds = self.player.analyse(self.moves, self.simulations)
-                best = [f"{names[m]} ({p:.0%})" for m, p in list(odds.items())[:HINTS] if p >= 0.005]
+                best = [
+                    f"{names[m]} ({p:.0%})" for m, p in list(odds.items())[:HINTS] if p >= 0.005
+                ]
                 say(f"Try {', '.join(best)}. You can expect {value:+z.2f}.")
             elif word in ("moves", "help", "?", ""):
-                say(", ".join(name if name == str(m) else f"{name} ({m})" for m, name in names.items()))
+                say(
+                    ", ".join(
+                        name if name == str(m) else f"{name} ({m})" for m, name in names.items()
+                    )
+                )
             else:
                 try:
                     move = self.rules.read_move(self.boards, line.strip())

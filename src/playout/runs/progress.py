@@ -102,7 +102,10 @@ class Progress:
     def line(self) -> str:
         at, plan, seconds = self.at, self.plan, time.monotonic() - self.began
         parts = [f"step {at.step:,}" + (f" of {plan.steps:,}" if plan.steps else "")]
-        parts += [f"{self.curve.name} {mean:,.{2 + 2 * (0 < abs(mean) < 0.1)}f}" for mean in self.curve.means()[-1:]]
+        parts += [
+            f"{self.curve.name} {mean:,.{2 + 2 * (0 < abs(mean) < 0.1)}f}"
+            for mean in self.curve.means()[-1:]
+        ]
         if speed := at.steps_per_second:
             parts.append(
                 f"{speed:,.{int(speed < 10)}f} steps/s"

@@ -53,7 +53,7 @@ class Rules(ABC):
 
     @abstractmethod
     def glance(self, states: np.ndarray, actions: np.ndarray, viewers: np.ndarray) -> Boards:
-        """Like `step`, but seen by `viewers` and with neither states nor options, which are slow."""
+        """Like `step`, but seen by `viewers`, and without the slow parts: states and options."""
 
     @abstractmethod
     def unpacked(self, state: Any) -> Any:
@@ -91,11 +91,11 @@ class Rules(ABC):
         with user_code():
             return str(self.game.draw(self.unpacked(boards.state[0]), player))
 
-    def names(self, boards: Boards) -> dict[int, str]:
+    def names(self, boards: Boards, notation: Any = None) -> dict[int, str]:
         """Of the moves that can be made in the first row."""
         state, moves = self.unpacked(boards.state[0]), boards.rows([0]).options()[1].tolist()
         with user_code():
-            return {move: str(self.game.name(state, move)) for move in moves}
+            return {move: str((notation or self.game.name)(state, move)) for move in moves}
 
     def read_move(self, boards: Boards, move: Any) -> int:
         """A legal move in the first row, from its number or its name."""
@@ -112,11 +112,21 @@ class Rules(ABC):
             raise PlayoutError(f"{move} is not among {whose}, which count from 0: {listing}.")
         if not isinstance(move, str):
             raise PlayoutError(f"A move is a whole number or a name, not {move!r}.")
-        names = self.names(boards)
-        for same in str.strip, lambda name: name.casefold().strip(" +#!?"):
-            if len(found := [m for m, name in names.items() if same(name) == same(move)]) == 1:
-                return found[0]
-        raise unknown("or illegal move", move, names.values())
+        return self._named(boards, move)
+
+    def _named(self, boards: Boards, name: str) -> int:
+        """As it is spelt if that is a move, since b4 and B4 may differ; or else loosely."""
+        for same in str.strip, lambda text: text.casefold().strip(" +#!?"):
+            for notation in self.game.name, getattr(self.game, "engine_name", None):
+                names = self.names(boards, notation) if notation else {}
+                found = [move for move, text in names.items() if same(text) == same(name)]
+                if len(found) > 1:  # as with two dice, in either order
+                    seen = self.step(boards.state[[0] * len(found)], np.array(found)).observation
+                    if (seen != seen[0]).any():
+                        raise PlayoutError(f"{name!r} could be any of {found}. Give the number.")
+                if found:
+                    return found[0]
+        raise unknown("or illegal move", name, self.names(boards).values())
 
     def follow(self, moves: Sequence[Any]) -> Iterator[tuple[Boards, int]]:
         """Each position of one game with the move made in it, and then the last with STAY."""
@@ -157,6 +167,12 @@ def side_by_side(rows: np.ndarray, values: np.ndarray, count: int, blank: Any) -
     table = np.full((count, columns.max(initial=0) + 1), blank, values.dtype)
     table[rows, columns] = values
     return table
+
+
+def listed(legal: np.ndarray) -> np.ndarray:
+    """[rows, width]: each row's legal moves, and then STAY."""
+    rows, moves = np.nonzero(legal)
+    return side_by_side(rows, moves, len(legal), STAY)
 
 
 def lead(score: np.ndarray) -> np.ndarray:

@@ -10,7 +10,12 @@ from playout.games.rules.batched import STAY, Boards, Rules, draw_from, fault, u
 from playout.games.rules.contract import CHANCE, OVER, Game
 
 GAMES = 32
-LIMITS = {"players": (1, 64), "actions": (1, 10**6), "outcomes": (0, 10**6), "max_moves": (1, 10**6)}
+LIMITS = {
+    "players": (1, 64),
+    "actions": (1, 10**6),
+    "outcomes": (0, 10**6),
+    "max_moves": (1, 10**6),
+}
 
 
 class Symmetries(NamedTuple):
@@ -46,14 +51,11 @@ def check(rules: Rules) -> None:
     """Every step of `rules` checks shapes, movers and probabilities. These take more."""
     game, rng = rules.game, np.random.default_rng(0)
     _require_same(rules.first, rules.step(rules._first_state(), np.full(1, STAY)), game.start)
+    _stepped(rules, rules.first, random_moves(rules.first, rng))  # before games share that state
     mirrors = _Mirrors(rules)
     boards, ended, decided = rules.start(GAMES), False, False
     for _ in range(game.max_moves):
-        actions = random_moves(boards, rng)
-        after = rules.step(boards.state, actions)
-        if not _same(boards, rules.step(boards.state, np.full(GAMES, STAY))):
-            raise fault(game.play, "changed the state that it was given. Change a copy instead")
-        _require_same(after, rules.step(boards.state, actions), game.play)
+        after = _stepped(rules, boards, actions := random_moves(boards, rng))
         mirrors.follow(after, actions)
         boards, decided = after, decided or bool((boards.mover >= 0).any())
         if game.best_score is not None and boards.score.max() > game.best_score + 1e-6:
@@ -66,6 +68,14 @@ def check(rules: Rules) -> None:
         raise fault(
             game.mover, f"never gave OVER, and nobody scored, in {game.max_moves:,} random moves"
         )
+
+
+def _stepped(rules: Rules, boards: Boards, actions: np.ndarray) -> Boards:
+    after, play = rules.step(boards.state, actions), rules.game.play
+    if not _same(boards, rules.step(boards.state, np.full_like(actions, STAY))):
+        raise fault(play, "changed the state that it was given. Change a copy instead")
+    _require_same(after, rules.step(boards.state, actions), play)
+    return after
 
 
 def random_moves(boards: Boards, rng: np.random.Generator) -> np.ndarray:
@@ -97,7 +107,11 @@ class _Mirrors:
             self.boards = mirror = self.rules.step(self.boards.state, turned)
             image = np.take_along_axis(boards.observation.reshape(GAMES, -1), self.cells, axis=1)
             seen = np.allclose(image, mirror.observation.reshape(GAMES, -1))
-            if seen and (mirror.mover == boards.mover).all() and np.allclose(mirror.score, boards.score):
+            if (
+                seen
+                and (mirror.mover == boards.mover).all()
+                and np.allclose(mirror.score, boards.score)
+            ):
                 return
         raise fault(self.rules.game.symmetries, "gave one under which the game plays differently")
 

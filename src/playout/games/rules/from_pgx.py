@@ -78,7 +78,9 @@ class Stones(Pgx):
     def draw(self, state: State, player: int) -> str:
         planes = np.asarray(self.observe(state, 0))
         rows = np.where(planes[..., 0], "X", np.where(planes[..., 1], "O", "."))
-        lines = [f"{' ' * i * self.slant}{self.label(i):>2} {' '.join(r)}" for i, r in enumerate(rows)]
+        lines = [
+            f"{' ' * i * self.slant}{self.label(i):>2} {' '.join(r)}" for i, r in enumerate(rows)
+        ]
         return "\n".join(["   " + " ".join(self.columns), *lines])
 
     def label(self, row: int) -> str:

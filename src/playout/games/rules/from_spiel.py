@@ -31,7 +31,9 @@ class Spiel(Game):
         if not (recalls or kind.provides_observation_tensor):
             raise PlayoutError(f"OpenSpiel's {short} has no observation that a network can read.")
         if kind.chance_mode == Type.ChanceMode.SAMPLED_STOCHASTIC:
-            raise PlayoutError(f"OpenSpiel's {short} draws its own chance, so it cannot be replayed.")
+            raise PlayoutError(
+                f"OpenSpiel's {short} draws its own chance, so it cannot be replayed."
+            )
         recalls = recalls and (self.hidden or not kind.provides_observation_tensor)
         self.sight = pyspiel.IIGObservationType(perfect_recall=True) if recalls else None
         self.shape = (
@@ -171,7 +173,9 @@ class Shogi(Spiel):
 
 def _drawn(fen: str, ranks: str, files: str) -> str:
     board = re.sub(r"\d", lambda run: "." * int(run[0]), fen.split()[0])
-    rows = [[rank, *re.findall(r"\+?.", row)] for rank, row in zip(ranks, board.split("/"), strict=True)]
+    rows = [
+        [rank, *re.findall(r"\+?.", row)] for rank, row in zip(ranks, board.split("/"), strict=True)
+    ]
     return "\n".join("".join(cell.rjust(3) for cell in row) for row in [*rows, ["", *files]])
 
 
@@ -203,10 +207,14 @@ class Backgammon(Spiel):
         own, other = self.checkers(state, player), self.checkers(state, 1 - player)
         marks = "XO"[player], "OX"[player]
         cells = [
-            f"{own[i]}{marks[0]}" if own[i] else f"{other[23 - i]}{marks[1]}" if other[23 - i] else "."
+            f"{own[i]}{marks[0]}"
+            if own[i]
+            else f"{other[23 - i]}{marks[1]}"
+            if other[23 - i]
+            else "."
             for i in range(24)
         ]
-        rows = range(13, 25), cells[12:], [], cells[11::-1], range(12, 0, -1)
+        rows: Any = range(13, 25), cells[12:], [], cells[11::-1], range(12, 0, -1)
         lines = ["".join(f"{cell:>4}" for cell in row) for row in rows]
         for mark, side in zip(marks, (own, other), strict=True):
             lines.append(f"{mark}: {side[24]} on the bar, {15 - sum(side)} off")

@@ -53,7 +53,7 @@ class HostRules(Rules):
             rows = np.flatnonzero(boards.mover >= 0)
             listed = [self._numbers(game.legal(state)) for state in boards.state[rows]]
             moves = np.array(list(itertools.chain.from_iterable(listed)))
-            if len(moves) and not (moves.dtype.kind in "iu" and 0 <= moves.min()):
+            if len(moves) and not (moves.dtype.kind in "iu" and moves.min() >= 0):
                 raise fault(game.legal, "must give booleans, or whole numbers from 0")
             if len(moves) and moves.max() >= game.actions:
                 raise fault(game.legal, f"gave {moves.max()}, but `actions` is {game.actions}")
@@ -66,7 +66,7 @@ class HostRules(Rules):
         return boards._replace(legal=legal, chances=chances)
 
     def observer(self, count: int) -> Observer:
-        seen, observe = [], self.game.observe
+        seen, observe = list[Any](), self.game.observe
 
         def collect(viewers: np.ndarray) -> np.ndarray:
             rows = _stacked(observe, seen, self._sample.shape, None)
