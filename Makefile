@@ -21,6 +21,7 @@ bench: .venv/.installed
 	$(BIN)/python benchmarks/ppo.py
 	$(BIN)/python benchmarks/deep.py
 	$(BIN)/python benchmarks/exact.py $(if $(DATA),--data $(DATA))
+	$(if $(DATA),$(BIN)/python benchmarks/games.py --data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/language.py --data $(DATA))
 
 .venv/.core: pyproject.toml constraints.txt

@@ -26,6 +26,7 @@ REQUIREMENTS = {
     ],
     "trl": ["trl==1.21.*", "transformers==5.27.1", "torch==2.13.0"],
     "exact": ["quantecon>=0.11", "mabwiser==2.7.*"],
+    "spiel": ["open-spiel==2.0.*", "flax", "optax", "chex", "orbax-checkpoint", "flatbuffers", JAX],
 }
 
 

@@ -7,7 +7,7 @@ from pettingzoo import AECEnv, ParallelEnv
 
 import playout
 from playout.games import arena
-from playout.games.rules.batched import STAY, lead
+from playout.games.rules.batched import STAY
 from playout.games.rules.contract import CHANCE, OVER
 from playout.games.search import Leaves, Search
 from playout.games.tree import Rule
@@ -52,13 +52,15 @@ def nim(stones):
     return type("Nim", (Nim,), {"stones": stones})
 
 
-def searched(rules, moves=(), simulations=50, gumbel=False, guess=0.0, best=np.inf, rng=None):
+def searched(
+    rules, moves=(), simulations=50, gumbel=False, guess=0.0, best=np.inf, rng=None, gamma=1
+):
     """With a network that knows nothing but always says `guess`."""
 
     def expand(states, actions):
         after = rules.step(states, actions)
         values = np.full(len(actions), guess)
-        return Leaves(*after[:4], lead(after.score), 1 + 0 * values, 0.0 * after.legal, values)
+        return Leaves.of(after, gamma, 0.0 * after.legal, values)
 
     *_, (boards, _) = rules.follow(moves)
     rule = Rule(gumbel, simulations, 1.25, 2.0, best)
@@ -67,6 +69,51 @@ def searched(rules, moves=(), simulations=50, gumbel=False, guess=0.0, best=np.i
 
 def rules_of(game):
     return arena.resolve(game).rules
+
+
+class Endless(playout.Game):
+    """Each move pays the first player 1, for ever."""
+
+    actions, max_moves = 1, 2
+    start, mover = (lambda _: 0), (lambda _, state: state % 2)
+    legal, play = (lambda _, state: [0]), (lambda _, state, action: state + 1)
+    scores = lambda _, state: [state, -state]  # noqa: E731
+    observe = lambda _, state, player: [state % 2 == 0, player == 0]  # noqa: E731
+
+
+class Tosses(playout.Game):
+    """Chance deals the first player 0 or 4, and a 4 may end the game. Then they take 1, or toss
+    `coins` that pay 2 between them for heads. The second player's only move pays them 1 more."""
+
+    actions, outcomes, coins, sudden = 2, 2, 1, False
+
+    def start(self):
+        return "deal", 0, self.coins
+
+    def mover(self, state):
+        return {"deal": CHANCE, "choose": 0, "toss": CHANCE, "reply": 1, "over": OVER}[state[0]]
+
+    def legal(self, state):
+        return [0, 1] if state[0] == "choose" else [0]
+
+    def chances(self, state):
+        return [0.25, 0.75]
+
+    def play(self, state, action):
+        stage, score, left = state
+        if stage == "deal":
+            return "over" if self.sudden and action else "choose", 4 * action, left
+        if stage == "choose":
+            return ("toss", score, left) if action else ("reply", score + 1, left)
+        if stage == "toss":
+            return "toss" if left > 1 else "reply", score + 2 * action / self.coins, left - 1
+        return "over", score + 1, left
+
+    def scores(self, state):
+        return [state[1], -state[1]]
+
+    def observe(self, state, player):
+        return np.array([state[0] == stage for stage in ("choose", "toss", "reply")] + [player])
 
 
 class Hands(ParallelEnv):
@@ -118,22 +165,3 @@ class Relay(AECEnv):
         self.turns += 1
         self.agent_selection = self.agents[self.turns % 2]
         self.truncations = dict.fromkeys(self.agents, self.turns == 4)
-
-
-def worst_result(player, simulations):
-    """The player's lowest score over every line that an opponent can play, from either seat."""
-    rules, worst = player.rules, np.inf
-    for seat in range(2):
-        boards = rules.first
-        while len(boards.mover):
-            (rows, actions), own = boards.options(), boards.mover == seat
-            if own.any():
-                chosen = np.full(len(own), STAY)
-                thought = player.brain.think(player.weights, rules, boards.rows(own), simulations)
-                chosen[own] = thought.action
-                kept = ~own[rows] | (actions == chosen[rows])
-                rows, actions = rows[kept], actions[kept]
-            boards = rules.step(boards.state[rows], actions)
-            worst = boards.score[boards.mover == OVER, seat].min(initial=worst)
-            boards = boards.rows(boards.mover != OVER)
-    return worst

@@ -187,22 +187,22 @@ def evaluate(
     from playout.agents import scoring
     from playout.control.policy import Policy
 
-    policies = [run]
-    if config and games.made(config):
-        policies = [load(run, env=env, network=network, trust=trust)]
-    elif config:
-        policies = _runs(agents).policies(
-            folder, config, trust, **given_again(run, network=network)
-        )
-    if hasattr(policies[0], "best_move"):
+    plays = config and games.made(config)
+    subject = load(run, env=env, network=network, trust=trust) if plays else run
+    if hasattr(subject, "best_move"):
         from playout.games import judging
 
         _refuse("a game", record=record, max_steps=max_steps, sample=sample or None)
         with waiting("Playing", quiet):
-            return judging.score(policies[0].on(env), folder, how, terms)
+            return judging.score(subject.on(env), folder, how, terms)
     _refuse("a policy that plays no game", **match)
-    if config and env is None:
-        env = given_again(run, env=None)["env"] or config.environment.loadable(trust)
+    policies = [subject]
+    if config:
+        env = given_again(run, env=env)["env"]
+        env = config.environment.loadable(trust) if env is None else env
+    if config and not plays:
+        network = given_again(run, network=network)["network"]
+        policies = _runs(agents).policies(folder, config, trust, network)
     if env is None or not isinstance(policies[0], Policy):
         raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
     with waiting("Playing", quiet):

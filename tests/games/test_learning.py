@@ -2,7 +2,8 @@ import functools
 
 import numpy as np
 import pytest
-from boards import GAMBLE, Graph, Hands, Relay, nim, worst_result
+from boards import GAMBLE, Endless, Graph, Hands, Relay, Tosses, nim
+from every_line import worst_result
 from pig import HOLD, ROLL, Pig
 from toys import AB
 
@@ -70,7 +71,7 @@ def test_replay_never_runs_on_into_another_game_or_the_future():
     [
         ("alphazero", {}),
         ("alphazero", dict(search="puct")),
-        ("muzero", dict(gamma=1)),
+        ("muzero", dict(gamma=1, reuse=6)),
         ("td-gammon", {}),
     ],
 )
@@ -90,19 +91,26 @@ def test_chance_is_learned_at_its_odds(method):
     assert (analysis.move, analysis.value) == (0, pytest.approx(0.8, abs=0.12))
 
 
+@pytest.mark.parametrize(("method", "coins"), [("alphazero", 1), ("td-gammon", 40)])
+def test_dice_take_no_time_and_the_deal_is_no_moves_reward(method, coins):
+    game = type("Tosses", (Tosses,), {"coins": coins})
+    settings = {"epsilon": 0.3} if method == "td-gammon" else {}
+    player = train(method, game, steps=5_000, gamma=0.5, **SMALL, **settings).policy
+    for simulations in 0, 100:
+        analysis = player.analyse([1], simulations)
+        assert (analysis.move, analysis.value) == (1, pytest.approx(1.5 + 0.5, abs=0.15))
+
+
+def test_the_league_values_a_cut_off_game_for_the_seat_that_waits():
+    player = train("league", Endless, steps=80_000, gamma=0.5).policy
+    assert [player.analyse(m).value for m in ([], [0])] == pytest.approx([4, -3], abs=0.3)
+
+
 @pytest.mark.parametrize("method", ["alphazero", "muzero", "td-gammon"])
 def test_a_cut_off_game_is_no_draw(method):
-    """Each move pays the first player 1 for ever, at gamma 0.5."""
-
-    class Endless(playout.Game):
-        actions, max_moves = 1, 2
-        start, mover = (lambda _: 0), (lambda _, state: state % 2)
-        legal, play = (lambda _, state: [0]), (lambda _, state, action: state + 1)
-        scores = lambda _, state: [state, -state]  # noqa: E731
-        observe = lambda _, state, player: [state % 2 == 0, player == 0]  # noqa: E731
-
     shallow = {} if method == "td-gammon" else dict(simulations=2, opening=0)
-    player = train(method, Endless, steps=12_000, gamma=0.5, **SMALL, **shallow).policy
+    game = type("Endless", (Endless,), {"max_moves": 3})  # a model must see each move go on
+    player = train(method, game, steps=12_000, gamma=0.5, **SMALL, **shallow).policy
     assert [player.analyse(m, 0).value for m in ([], [0])] == pytest.approx([2, -2], abs=0.1)
 
 
@@ -114,6 +122,7 @@ def test_muzero_does_not_take_a_time_limit_for_an_ending():
 def test_muzero_learns_whose_turn_is_next():
     nodes = {"top": (0, {0: "again", 1: "theirs"}), "again": (0, {0: "won", 1: "lost"})}
     game = Graph(nodes | {"theirs": (1, {0: "won", 1: "lost"}), "won": 1, "lost": -1})
+    game.outcomes = 0
     analysis = train("muzero", game, steps=12_000, **SMALL).policy.analyse([], 50)
     assert (analysis.move, analysis.value) == (0, pytest.approx(1, abs=0.1))
 

@@ -1,5 +1,6 @@
 import gzip
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from boards import rules_of
@@ -26,7 +27,7 @@ def played(content, name, game):
     rules = rules_of(game)
     return [
         (" ".join(rules.names(b)[m] for b, m in rules.follow(one.moves) if m >= 0), one.result)
-        for one in records.read(name, game, rules.game.actions)
+        for one in cloning._games(name, resolve(game), SimpleNamespace(settings={}, details={}))
     ]
 
 
@@ -52,7 +53,9 @@ def test_sgf():
 @pytest.mark.parametrize(
     "content",
     ["3 3 4 1-0", "3,3,4,1-0\r\n\r\n", "\ufeff# games\n3;3;4;1-0;;", '[3, 3, 4, "1-0"]', "334\t1-0",
-     "1. 3 3 2. 4 1-0", "Moves,Result\n334,1-0"],
+     "1. 3 3 2. 4 1-0",
+     "Moves,Result\n334,1-0", "My games\n\ngame;MOVES;result\n1;3 3 4;1", "1.3 3 2.4 1-0",
+     '{"moves": [3, 3, 4], "result": 1}'],
 )  # fmt: skip
 def test_lists_of_moves_as_people_write_them(content):
     assert played(content, "games.txt", "connect-four") == [("3 3 4", 1)]
@@ -70,7 +73,7 @@ def test_lists_of_moves_as_people_write_them(content):
         ),
         (PGN, "a.pgn", "shogi", "games of chess"),
         ("(;SZ[19];B[aa])", "a.sgf", "go-9x9", "empty 9x9"),
-        ("(;SZ[9];B[aa];B[bb])", "a.sgf", "go-9x9", "take turns"),
+        ("(;SZ[9];B[aa];B[bb])", "a.sgf", "go-9x9", "in turns"),
         ("(;SZ[9];B[zz])", "a.sgf", "go-9x9", "not on the board"),
         ("(;SZ[9];B[aa", "a.sgf", "go-9x9", "a.sgf"),
     ],
@@ -78,6 +81,18 @@ def test_lists_of_moves_as_people_write_them(content):
 def test_a_record_that_cannot_be_used_says_why(content, name, game, complaint):
     with pytest.raises(PlayoutError, match=complaint):
         played(content, name, game)
+
+
+def test_people_may_play_on_and_their_result_stands():
+    """OpenSpiel stops at a third repetition. A game from another position is left out."""
+    odd = '[FEN "8/8/8/8/8/k7/8/KQ6 w - - 0 1"]\n\n1. Qb2+ *\n\n'
+    Path("games").mkdir()
+    Path("games/README.txt").write_text("Played at the club.")
+    Path("games/a.pgn").write_text(odd + '[Result "1-0"]\n\n' + "Nf3 Nf6 Ng1 Ng8 " * 2 + "e4 1-0")
+    place = resolve("chess")
+    with pytest.warns(match="1 of 2 games are left out"):
+        games = cloning._games("games", place, SimpleNamespace(settings={}, details={}))
+    assert cloning._replayed(games, place.rules, place.survey())["target"].tolist() == [1, -1] * 4
 
 
 def test_values_come_from_the_rules_or_else_from_the_record():

@@ -78,6 +78,20 @@ def test_each_player_sees_the_board_from_their_own_side(name, moves, turn_plane)
     )
 
 
+def test_a_games_own_numbering_is_never_taken_for_ours():
+    rules = rules_of(type("Counted", (Nim,), {"name": lambda _, state, action: str(action + 1)}))
+    assert [rules.read_move(rules.first, move) for move in ("1", "2", 1)] == [0, 1, 1]
+    with pytest.raises(PlayoutError, match="illegal move '0'"):
+        rules.read_move(rules.first, "0")
+
+
+def test_backgammon_moves_as_players_write_them():
+    rules = rules_of("backgammon")
+    *_, (boards, _) = rules.follow([0])  # the first player rolls 2 and 1
+    found = [rules.names(boards)[rules.read_move(boards, m)] for m in ("8/5", "6/5 13/11")]
+    assert found[0] in ("8/7/5", "8/6/5", "8/6 6/5") and found[1] == "13/11 6/5"
+
+
 def test_white_wins_by_mating():
     *_, (boards, _) = rules_of("chess").follow("e4 e5 Bc4 Nc6 Qh5 Nf6 Qxf7#".split())  # noqa: SIM905
     assert boards.score.tolist() == [[1, -1]]
@@ -136,7 +150,7 @@ def test_tables_roll_fair_dice_and_restart():
         np.random.default_rng(0),
     )
     tables.restart(rng)
-    reward, ended, cut = tables.step(np.zeros(1000, int), rng)
+    reward, ended, cut, _ = tables.step(np.zeros(1000, int), rng)
     assert (reward[:, 0] == 2).sum() == pytest.approx(200, abs=50)
     assert ended.all() and cut is None and set(tables.now.state) == {"top"}
 
@@ -184,8 +198,9 @@ def test_a_mask_and_a_list_are_the_same_moves():
 @pytest.mark.parametrize(
     ("game", "methods"),
     [
-        (Pig, ["alphazero", "muzero", "td-gammon", "league", "clone"]),
+        (Pig, ["alphazero", "td-gammon", "league", "clone"]),
         ("kuhn", ["league"]),
+        ("openspiel/blackjack", ["muzero"]),
         ("openspiel/pig(players=3,winscore=10)", ["league"]),
         (
             type("Friends", (Nim,), dict(best_score=None, scores=lambda _, s: [s[1], s[1]])),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from boards import Hands, nim, rules_of
+from boards import Graph, Hands, Tosses, nim, rules_of
 from nim import Nim
 from pig import Pig
 from toys import assert_same_run, cli_json
@@ -129,6 +129,8 @@ def test_a_game_that_fails_in_training_leaves_a_run_that_resumes(monkeypatch):
         ("ppo", "connect-four", {}, "is a game"),
         ("ppo", Nim, {}, "is a game"),
         ("alphazero", "connect4", {}, "Did you mean connect-four"),
+        ("muzero", "CartPole-v2", {}, "Did you mean CartPole-v"),
+        ("alphazero", "chess.py", {}, "chess.py:Name"),
         ("alphazro", "hex", {}, "Did you mean alphazero"),
         ("alphazero", "openspiel/breakthru", {}, "Did you mean breakthrough"),
         ("alphazero", "pgx/backgammon", {}, "without chance"),
@@ -190,6 +192,12 @@ def test_play_shows_no_hidden_card(kuhn_run, monkeypatch, capsys):
     assert "Your card" in said and "Chance" not in said and "other card" not in said
 
 
+def test_a_card_is_shown_only_at_a_showdown(kuhn_run):
+    endings = [0, 0], [1, 1], [1, 0], [0, 1, 0]
+    shown = ["other card: K" in kuhn_run.policy.draw([0, 2, *bets], 0) for bets in endings]
+    assert shown == [True, True, False, False]
+
+
 def test_eval_swaps_seats(nim_run):
     """The first player wins with best play, so two perfect ones win half each."""
     words = ["eval", nim_run.path, "--trust", "--episodes", 20, "--against", nim_run.path]
@@ -234,7 +242,7 @@ def against_random(game, engine, games=2):
 @pytest.mark.parametrize(
     ("game", "engine"),
     [
-        ("go-9x9", "gtp:gnugo --mode gtp --level 0 --chinese-rules --capture-all-dead"),
+        ("go-9x9", "gtp:gnugo --level 0"),
         ("chess", "uci:stockfish 'Skill Level=20'"),
         ("shogi", "usi:fairy-stockfish"),
         ("connect-four", "bitbully"),
@@ -295,3 +303,22 @@ def test_a_record_with_an_illegal_move_says_where():
     with pytest.raises(PlayoutError, match=r"games.txt, line 3, move 2: 4 is not among"):
         playout.clone("games.txt", "tic-tac-toe")
     assert rules_of("tic-tac-toe").read_move(rules_of("tic-tac-toe").first, "B2") == 4
+
+
+def test_a_match_counts_games_that_the_deal_decides():
+    table = arena.resolve(type("Tosses", (Tosses,), {"sudden": True}))
+    seen = []
+
+    def takes_one(tables, rows, rng):
+        seen.extend(tables.now.mover[rows])
+        return 0 * rows
+
+    score = match.play(table, takes_one, takes_one, 400, 0, np.random.default_rng(0))[0]
+    assert (score.wins, score.losses, score.mean) == (200, 200, 0)
+    assert len(seen) == pytest.approx(2 * 100, abs=60)  # a quarter of them are played
+
+
+def test_rivals_who_score_one_and_nothing_are_rivals_though_a_game_is_cut_off():
+    game = Graph({"top": (0, {0: "top", 1: "top", 2: "won"}), "won": 1})
+    game.max_moves, game.scores = 3, lambda state: [state == "won", 0]
+    assert arena.resolve(game).survey().total == 1

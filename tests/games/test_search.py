@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import mctx
 import numpy as np
 import pytest
-from boards import GAMBLE, Graph, nim, rules_of, searched
+from boards import GAMBLE, Graph, Tosses, nim, rules_of, searched
 
 from playout.errors import PlayoutError
 from playout.games.rules.host import HostRules
@@ -137,3 +137,11 @@ def test_it_visits_what_mctx_visits(actions, simulations, gumbel):
     np.testing.assert_allclose(wide("q"), summary.qvalues, atol=1e-4)
     np.testing.assert_allclose(thought.by_action(actions), theirs.action_weights, atol=1e-3)
     assert not gumbel or (thought.action == theirs.action).all()
+
+
+@both
+def test_a_long_run_of_dice_leaves_room_for_every_simulation(gumbel):
+    rules = rules_of(type("Tosses", (Tosses,), {"coins": 40}))
+    search = searched(rules, [0], 8, gumbel, guess=-1.0, gamma=0.5)
+    assert search.root("visits").sum() == 8 and search.root("visits").all()
+    assert search.root("q")[0] == pytest.approx([1.5, 2], abs=0.15)

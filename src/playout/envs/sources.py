@@ -220,7 +220,7 @@ def _from_object(thing: Any, label: str, name: str | None) -> Source:
     env = code.call(thing) if is_recipe(thing) else thing
     if hasattr(env, "possible_agents") or _is_a(env, "playout.games.rules.contract", "Game"):
         raise PlayoutError(
-            f"{label} is a game. Train it with alphazero or, if it hides anything, league."
+            f"{label} is a game. Train it with alphazero or league; to clone it, name its class."
         )
     if _is_a(env, "playout.exact.mdp", "MDP"):
         from playout.envs.finite import MDPEnv

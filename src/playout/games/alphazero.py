@@ -10,9 +10,9 @@ from jax import Array
 from playout.control import backend
 from playout.games import brain
 from playout.games.arena import Spec
-from playout.games.job import FromReplay
+from playout.games.job import FromReplay, strayed
 from playout.games.replay import Rows
-from playout.games.rules.batched import STAY, Boards, Rules, draw_from, lead
+from playout.games.rules.batched import STAY, Boards, Rules
 from playout.games.rules.checker import Symmetries
 from playout.games.search import Expand, Leaves, Search, Thought
 from playout.games.tables import Tables
@@ -64,14 +64,9 @@ class Brain(brain.Brain):
 
         def expand(states: np.ndarray, actions: np.ndarray) -> Leaves:
             after, outputs = step(weights, states, actions)
-            return leaves(after, gamma, *outputs)
+            return Leaves.of(after, gamma, *outputs)
 
         return expand(boards.state, np.full(len(boards.mover), STAY, np.int32)), expand
-
-
-def leaves(boards: Boards, gamma: float, logits: Any, value: Any) -> Leaves:
-    discount = np.full(len(value), gamma, np.float32)
-    return Leaves(*boards[:4], lead(boards.score), discount, logits, value)
 
 
 class Job(FromReplay):
@@ -81,11 +76,9 @@ class Job(FromReplay):
             self.state["player"], self.arena.rules, now, settings.simulations, rng
         )
         # Random openings show it positions that good play avoids, and an opponent may not.
-        uniform = rng.random((2, len(now.mover)))
-        astray = uniform[0] < 1 - (tables.length + 0.5) / max(settings.opening, 0.5)
-        action = np.where(astray, draw_from(now.legal, uniform[1]), thought.action)
+        odds = 1 - (tables.length + 0.5) / max(settings.opening, 0.5)
         record = {"observation": now.observation.copy(), **policy_target(thought, self.spec)}
-        return thought._replace(action=action), astray, record
+        return *strayed(thought, now.legal, odds, rng), record
 
     def loss(self, weights: Any, batch: Any, *more: Any) -> tuple[Array, dict[str, Array]]:
         return loss(self.brain, weights, turned(batch, self.symmetries))
@@ -122,7 +115,6 @@ def loss(brain: brain.Brain, weights: Any, batch: Any) -> tuple[Array, dict[str,
     legal = jnp.where(batch["moves"] == STAY, -1e9, jnp.take_along_axis(logits, batch["moves"], 1))
     policy_loss = -(batch["policy"] * jax.nn.log_softmax(legal)).sum(axis=1).mean()
     errors = batch.get("scored", 1) * jnp.square(value - batch["target"] / brain.spec.reward_scale)
-    return policy_loss + VALUE_WEIGHT * errors.mean(), {
-        "policy_loss": policy_loss,
-        "value_loss": errors.mean(),
-    }
+    accuracy = (legal.argmax(axis=1) == 0).mean()  # a target lists its likeliest move first
+    measures = {"policy_loss": policy_loss, "value_loss": errors.mean(), "accuracy": accuracy}
+    return policy_loss + VALUE_WEIGHT * errors.mean(), measures

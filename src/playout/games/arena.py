@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from playout import games
@@ -45,7 +46,8 @@ class Spec:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Spec":
-        return cls(**saved | {name: tuple(saved[name]) for name in ("shape", "observation_scale")})
+        fields: Any = saved | {name: tuple(saved[name]) for name in ("shape", "observation_scale")}
+        return cls(**fields)
 
     @property
     def best_lead(self) -> float:
@@ -80,20 +82,23 @@ class Arena:
         tables.restart(rng)
         count, seen = len(tables.length), tables.now.observation
         largest, running, finished = np.ones(self.shape[-1]), np.zeros(count), np.zeros(count, bool)
-        rewards, totals, lengths = [], [], []
+        rewards, totals, so_far, lengths = [], [], [], []
         for move in range(SURVEY_MOST):
             if move >= SURVEY_MOVES and finished.all():
                 break
             sizes = np.abs(tables.now.observation.astype(np.float32)).reshape(-1, self.shape[-1])
             largest, length = np.maximum(largest, sizes.max(axis=0)), tables.length + 1
-            reward, ended, _ = tables.step(draw_from(tables.now.legal, rng.random(count)), rng)
+            actions = draw_from(tables.now.legal, rng.random(count))
+            reward, ended, cut, _ = tables.step(actions, rng)
             running += reward.sum(axis=1)
             rewards += reward[reward != 0].tolist()
-            totals += running[ended].tolist()
+            stopped = np.isin(np.arange(count), cut.rows if cut else [])
+            totals += running[ended & ~stopped].tolist()
+            so_far += running[stopped].tolist()
             lengths += length[ended].tolist()
             running[ended], finished = 0, finished | ended
         scale = math.sqrt(np.mean(np.square(rewards or [1.0])))
-        totals = totals or running.tolist()
+        totals = totals or so_far or running.tolist()
         game = self.rules and self.rules.game
         return Spec(
             self.players,
@@ -128,9 +133,9 @@ def resolve(env: Any, twins: bool = True) -> Arena:
     if isinstance(env, str) and code.is_code(env):
         where, _, label = (name := code.absolute(env)).rpartition(":")
         thing = getattr(code.load_module(where), label, env)
-    elif isinstance(env, str) and not sources.is_known(env):
+    elif isinstance(env, str) and not (env.endswith(".py") or sources.is_known(env)):
         hint = "`playout list` shows the games; your own goes as file.py:Name."
-        raise unknown("game", env, games.NAMES, hint)
+        raise unknown("game", env, [*games.NAMES, *gymnasium.registry], hint)
     made = code.call(thing) if sources.is_recipe(thing) else thing
     if isinstance(made, Game):
         checker.check_attributes(made)
@@ -139,6 +144,8 @@ def resolve(env: Any, twins: bool = True) -> Arena:
         return _of_rules(label, name, rules)
     if hasattr(made, "possible_agents"):
         return _of_zoo(label, name, made, copying.copier(made) if made is thing else thing)
+    if hasattr(made, "play") and not hasattr(made, "step"):
+        raise PlayoutError(f"{label} must be a subclass of playout.Game or playout.JaxGame.")
     if made is not thing and hasattr(made, "close"):
         made.close()
     return _of_source(sources.resolve(env, twins))

@@ -47,7 +47,8 @@ class Brain:
         if arena.source:
             return "needs a game's rules, not an environment. Use muzero or ppo."
         if spec.hidden:
-            return "would see what is hidden from a player. Use league."
+            other = "league" if spec.players > 1 else "muzero"
+            return f"would see what is hidden from a player. Use {other}."
         if spec.players > 2:
             return "is for one player or two. Use league."
         if spec.players == 2 and spec.total is None:

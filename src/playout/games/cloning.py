@@ -3,14 +3,15 @@
 import hashlib
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
+from playout.control import backend
 from playout.errors import PlayoutError
 from playout.games import alphazero, records
 from playout.games.arena import Arena, Spec
@@ -26,10 +27,9 @@ from playout.runs.machine import require_memory
 from playout.runs.settings import UNNAMED
 
 STEPS = 1_000_000
-STEPS_A_ROUND = 32
-HELD_OUT, MOST_HELD_OUT = 10, 4096  # one game in so many; positions
+STEPS_A_ROUND = 16
+HELD_OUT, MOST_HELD_OUT = 10, 2048  # one game in so many; positions
 TOGETHER = 256  # games that are replayed side by side
-
 
 Brain = alphazero.Brain
 
@@ -42,23 +42,9 @@ class Job(GameJob):
     def __init__(self, brain: Brain, arena: Arena, config: Config, start: Any) -> None:
         super().__init__(brain, arena, config, start)
         assert arena.rules
-        source = self.settings.demonstrations
-        if source is None or (isinstance(source, str) and source == UNNAMED):
-            raise PlayoutError("clone needs a file of recorded games, or to be given them again.")
-        if isinstance(source, str | os.PathLike):
-            config.settings["demonstrations"] = str(Path(source).expanduser().resolve())
-        games = [one for one in records.read(source, arena.label, self.spec.actions) if one.moves]
-        if not games:
-            raise PlayoutError(f"There are no games in {config.settings['demonstrations']}.")
-        digest = hashlib.sha256(repr([one[1:] for one in games]).encode()).hexdigest()
-        if config.details.setdefault("games", digest) != digest:
-            raise PlayoutError(
-                f"{source} has changed since this run began. Start a new one with --init."
-            )
-        each = arena.rules.first.observation.nbytes + 8 * alphazero.ALL_KEPT
-        require_memory(
-            2 * each * sum(len(one.moves) for one in games), "The games", "number of them"
-        )
+        games = _games(self.settings.demonstrations, arena, config)
+        positions, each = sum(len(one.moves) for one in games), arena.rules.first.observation.nbytes
+        require_memory(3 * positions * (each + 1024), "These games", "number of them")
         parts = [games[first : first + TOGETHER] for first in range(0, len(games), TOGETHER)]
         rows = _joined([_replayed(part, arena.rules, self.spec) for part in parts])
         held = rows.pop("game") % HELD_OUT == HELD_OUT - 1
@@ -68,34 +54,47 @@ class Job(GameJob):
         self.symmetries = checker.symmetries(arena.rules)
         self.round_steps = STEPS_A_ROUND * self.settings.batch_size
         self.state |= {"latest": self.state["player"], "best": np.float64("inf")}
-        self._tested = jax.jit(lambda weights, rows: alphazero.loss(brain, weights, rows)[1])
+        self._tested = backend.jit(lambda weights, rows: alphazero.loss(brain, weights, rows)[1])
 
     def loss(self, weights: Any, batch: Any, *more: Any) -> tuple[Array, dict[str, Array]]:
         return alphazero.loss(self.brain, weights, alphazero.turned(batch, self.symmetries))
 
     def advance(self, step: int, progress: Sequence[float], stop: Stop) -> list[Row]:
-        rng, state, shape = (
-            self.rng(LEARNING, step),
-            self.state,
-            (STEPS_A_ROUND, self.settings.batch_size),
-        )
-        order = rng.integers(len(self.taught["moves"]), size=shape)
+        rng, shape = self.rng(LEARNING, step), (STEPS_A_ROUND, self.settings.batch_size)
+        order, state = rng.integers(len(self.taught["moves"]), size=shape), self.state
         batches = {name: x.take(order, axis=0) for name, x in self.taught.items()}
         batches["symmetry"] = rng.integers(len(self.symmetries.cells), size=shape)
-        weights, optimiser, row = self.learner.fit(
+        state["latest"], state["optimiser"], row = self.learner.fit(
             state["latest"], state["optimiser"], batches, progress[0]
         )
-        state |= {"latest": weights, "optimiser": optimiser}
-        loss = np.float64(self._tested(weights, self.unseen)["policy_loss"])
-        if loss < state["best"]:
-            state |= {"player": weights, "best": loss}
-        logits, moves = (
-            self.brain.predict(weights, self.unseen["observation"])[0],
-            self.unseen["moves"],
+        tested = self._tested(state["latest"], self.unseen)
+        if (loss := np.float64(tested["policy_loss"])) < state["best"]:
+            state |= {"player": state["latest"], "best": loss}
+        return [row | {"held_out_loss": float(loss), "accuracy": float(tested["accuracy"])}]
+
+
+def _games(source: Any, arena: Arena, config: Config) -> list[records.Record]:
+    """Notes in `config` where they are and what they were."""
+    if source is None:
+        raise PlayoutError("clone needs recorded games: playout clone FILE GAME.")
+    if isinstance(source, str) and source == UNNAMED:
+        raise PlayoutError("This run's games were given in Python. Clone again, with it as `init`.")
+    if isinstance(source, str | os.PathLike):
+        config.settings["demonstrations"] = str(Path(source).expanduser().resolve())
+    found = [one for one in records.read(source, arena.label, arena.actions) if one.moves]
+    games, others = ([one for one in found if bool(one.objection) == x] for x in (False, True))
+    example = f" For one, {others[0].where} {others[0].objection}." if others else ""
+    if not games:
+        where = config.settings["demonstrations"]
+        raise PlayoutError(f"There are no games of {arena.label} in {where}.{example}")
+    if others:
+        warnings.warn(
+            f"{len(others):,} of {len(found):,} games are left out.{example}", stacklevel=1
         )
-        rated = np.where(moves == STAY, -np.inf, np.take_along_axis(logits, moves, axis=1))
-        accuracy = float((rated.argmax(axis=1) == 0).mean())  # the recorded move is listed first
-        return [row | {"held_out_loss": float(loss), "accuracy": accuracy}]
+    digest = hashlib.sha256(repr([one[1:] for one in games]).encode()).hexdigest()
+    if config.details.setdefault("games", digest) != digest:
+        raise PlayoutError(f"{source} has changed since this run began. Clone again, with --init.")
+    return games
 
 
 def _joined(parts: list[Rows]) -> Rows:
@@ -107,31 +106,27 @@ def _replayed(games: list[records.Record], rules: Rules, spec: Spec) -> Rows:
     boards, steps = rules.start(len(games)), []
     for i in range(max(len(one.moves) for one in games)):
         actions = np.array([_move(rules, boards, row, one, i) for row, one in enumerate(games)])
-        after = rules.step(boards.state, actions)
-        rows = np.flatnonzero((actions != STAY) & (boards.mover >= 0))
-        if len(rows):
-            moves = listed(boards.legal[rows])
+        if len(rows := np.flatnonzero((actions != STAY) & (boards.mover >= 0))):
+            here, moves = boards.rows(rows), listed(boards.legal[rows])
             thought = Thought(actions[rows], moves, 1.0 * (moves == actions[rows, None]), rows)
-            facts = dict(game=rows, mover=boards.mover[rows], target=lead(boards.score[rows]))
-            steps.append(
-                facts
-                | {"observation": boards.observation[rows]}
-                | alphazero.policy_target(thought, spec)
+            facts = dict(
+                game=rows, mover=here.mover, lead=lead(here.score), observation=here.observation
             )
-        boards = after
+            steps.append(facts | alphazero.policy_target(thought, spec))
+        boards = rules.step(boards.state, actions)
     if not steps:
         raise PlayoutError(f"{games[0].where}: no player moves in these games.")
-    seen = _joined(steps)
-    # A game that was resigned or agreed has the result that its record gives, if any.
+    # People resign, agree draws and take dead stones off, so their result beats the board's.
     win = spec.best_lead if math.isfinite(spec.best_lead) else spec.reward_scale
     told = np.array([np.nan if one.result is None else win * one.result for one in games])
-    final = np.where(boards.mover == OVER, lead(boards.score), told)[seen["game"]]
-    target = side(seen.pop("mover")) * (final - seen["target"])
+    by_rules = (boards.mover == OVER) & ~np.array([one.refereed for one in games])
+    seen, final = _joined(steps), np.where(by_rules, lead(boards.score), told)
+    target = side(seen.pop("mover")) * (final[seen["game"]] - seen.pop("lead"))
     return seen | {"target": np.nan_to_num(target).astype(np.float32), "scored": ~np.isnan(target)}
 
 
 def _move(rules: Rules, boards: Boards, row: int, game: records.Record, i: int) -> int:
-    if i >= len(game.moves):
+    if i >= len(game.moves) or (game.refereed and boards.mover[row] == OVER):
         return STAY
     try:
         return rules.read_move(boards.rows(slice(row, row + 1)), game.moves[i])

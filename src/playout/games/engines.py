@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from playout.games.match import RESIGN, Contestant
 from playout.games.rules.batched import Rules
 
 PATIENCE = 60.0  # seconds for an answer, beyond those that the engine was given
+# Games are scored as the board stands. Without these, GNU Go would leave our dead stones alive.
+GNU_GO = ["--mode", "gtp", "--chinese-rules", "--capture-all-dead"]
 # How each is named -> the game that it plays.
 GAMES = {
     "gtp": "go-9x9", "uci": "chess", "usi": "shogi", "gnubg": "backgammon", "pubeval": "backgammon",
@@ -49,10 +52,12 @@ class Process:
     def __init__(self, kind: str, command: str, seconds: float) -> None:
         self.command, self.patience = command, PATIENCE + seconds
         try:
-            words = shlex.split(command)
-            self.options = [word for word in words[1:] if "=" in word and word[0].isalpha()]
+            program, *words = shlex.split(command) or [""]
+            self.options = [w for w in words if kind != "gtp" and "=" in w and w[0].isalpha()]
+            words = [word for word in words if word not in self.options]
             self.process = subprocess.Popen(
-                [word for word in words or [""] if word not in self.options],
+                [Path(program).expanduser() if program.startswith("~") else program, *words]
+                + GNU_GO * (Path(program).stem == "gnugo"),
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
                 text=True, errors="replace",
             )  # fmt: skip

@@ -18,7 +18,7 @@ from playout.games.brain import Brain
 from playout.games.learner import Learner
 from playout.games.replay import Replay, Rows
 from playout.games.rules import checker
-from playout.games.rules.batched import Boards, lead, side
+from playout.games.rules.batched import Boards, draw_from, lead, side
 from playout.games.rules.compiled import CompiledRules
 from playout.games.search import Thought
 from playout.games.tables import Outcome, Tables
@@ -203,7 +203,7 @@ class FromReplay(SelfPlay):
         if (cut := outcome.cut) is not None:
             over[cut.rows], next_mover[cut.rows] = False, cut.boards.mover
             rest[cut.rows] = self.worth(cut.boards)
-        reward = lead(outcome.reward)
+        reward = lead(outcome.reward - outcome.dealt)
         return dict(reward=reward, ended=outcome.ended, over=over, next_mover=next_mover, rest=rest)
 
     def worth(self, boards: Boards) -> np.ndarray:
@@ -220,16 +220,9 @@ class FromReplay(SelfPlay):
             self.settings.gamma, path.pop("trust"),
         )  # fmt: skip
         seen = dict(target=mover * target, after=next_mover * after, reward=mover * path["reward"])
-        return (
-            path
-            | {name: x.astype(np.float32) for name, x in seen.items()}
-            | {
-                "action": path["action"].astype(np.int32),
-                "turn": np.where(over, 2, mover != next_mover).astype(
-                    np.int8
-                ),  # again, other, nobody
-            }
-        )
+        path["turn"] = np.where(over, 2, mover != next_mover).astype("i1")  # again, other, nobody
+        path["action"] = path["action"].astype(np.int32)
+        return path | {name: x.astype(np.float32) for name, x in seen.items()}
 
     def learn(self, step: int, progress: float) -> tuple[dict[str, Any], Row]:
         batches = self.replay.sample(rng := self.rng(LEARNING, step), self.batches, self.span)
@@ -270,11 +263,19 @@ class FromReplay(SelfPlay):
         if arrays is not None:
             self.replay.restore(within(arrays, "replay."), step // self.settings.num_envs)
             if self.arena.rules:
-                self.running = trees.from_arrays({"running": self.running}, arrays)[
-                    "running"
-                ].copy()
+                self.running[:] = trees.from_arrays({"running": self.running}, arrays)["running"]
             else:
                 self.replay.break_off()
+
+
+def strayed(
+    thought: Thought, legal: np.ndarray, odds: Any, rng: np.random.Generator
+) -> tuple[Thought, np.ndarray]:
+    """With a random move in place of its own at these odds, and where that happened."""
+    uniform = rng.random((2, len(legal)))
+    astray = uniform[0] < odds
+    action = np.where(astray, draw_from(legal, uniform[1]), thought.action)
+    return thought._replace(action=action), astray
 
 
 def within(arrays: Mapping[str, np.ndarray], prefix: str) -> Rows:

@@ -76,7 +76,9 @@ def _opponent(
 
 def _other(against: Any, folder: RunFolder | None) -> Player:
     which = "player"
-    if against == "start" and folder:
+    if against == "start":
+        if folder is None:
+            raise PlayoutError("To play its own start, give the run's folder and not its player.")
         against, which = folder.path, "start"
     if isinstance(against, str | os.PathLike) and (other := RunFolder(against)).path.exists():
         against = runs.load(other, other.read_config(), None, False, which)

@@ -20,6 +20,7 @@ from playout.games.arena import Arena, Spec
 from playout.games.job import LEARNING, SEATING, STARTING, SelfPlay, within
 from playout.games.pool import Pool
 from playout.games.replay import Rows
+from playout.games.tables import Cut
 from playout.maths.surrogate import clipped_surrogate
 from playout.runs.config import Config
 from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
@@ -27,6 +28,7 @@ from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
 STEPS = 100_000_000
 MAIN, PAST, EXPLOITER = range(3)
 LEARNERS = {"main": MAIN, "exploiter": EXPLOITER}
+FALL = 0.9
 STINT = 3  # games at a table, about, before another member of the pool sits down
 SEASON = 32  # stints, after which the exploiter retires to the pool with a copy of the main agent
 
@@ -36,7 +38,7 @@ class Brain(brain.Brain):
 
     @staticmethod
     def objection(spec: Spec, arena: Arena) -> str | None:
-        return "needs two players or more. Use ppo or muzero." if spec.players < 2 else None
+        return "needs two players or more. Use muzero." if spec.players < 2 else None
 
     def init(self, rng: np.random.Generator) -> Any:
         return {"actor": self.network.init(rng), "critic": self.network.init(rng)}
@@ -63,18 +65,18 @@ class Job(SelfPlay):
         super().__init__(brain, arena, config, start)
         settings, spec, weights = self.settings, self.spec, self.state["player"]
         self.tree = exploitability.tree_of(arena.rules, exploitability.QUICK_NODES)
-        rivals = spec.players == 2 and spec.total is not None
-        self.follow = "exploitability" if self.tree else "elo" if rivals else "against_random"
+        self.rivals = spec.players == 2 and spec.total is not None
+        self.follow = "exploitability" if self.tree else "elo" if self.rivals else "against_random"
         learner = weights, self.state.pop("optimiser")
-        self.state |= dict.fromkeys(LEARNERS, learner) | {
-            "pool": Pool.of(weights, settings.pool_size)
-        }
+        self.state |= dict.fromkeys(LEARNERS, learner)
+        self.state["pool"] = Pool.of(weights, settings.pool_size)
 
         # A guest, past or exploiting, has one seat at its tables. The main agent has all others.
         self.owner = np.full((settings.num_envs, spec.players), MAIN, np.int8)
         self.guests, first = dict[int, slice](), 0
         for who, share in (PAST, settings.pool_share), (EXPLOITER, settings.exploiter_share):
-            if len(tables := first + np.arange(int(share * settings.num_envs))):
+            count = min(math.ceil(share * settings.num_envs), (settings.num_envs - 1) // 2)
+            if len(tables := first + np.arange(count)):
                 self.owner[tables, tables % spec.players] = who
                 self.guests[who], first = slice(first, first + len(tables)), first + len(tables)
         self.stint = math.ceil(STINT * spec.length / settings.rollout_steps)  # in rounds
@@ -93,10 +95,12 @@ class Job(SelfPlay):
             ),
             "value_loss": jnp.square(value - batch["value"] - batch["advantage"]),
             "kl": (jnp.exp(log_reference) * (log_reference - log_policy)).sum(axis=1),
+            "entropy": -(jnp.exp(log_policy) * log_policy).sum(axis=1),
             "narrowness": -log_policy.mean(axis=1, where=legal),
         }
         means = {name: (batch["weight"] * x).mean() for name, x in each.items()}
         pulls = kl_weight * means["kl"] + exploration * means["narrowness"]
+        pulls -= self.settings.entropy_weight * means["entropy"]
         return means["policy_loss"] + 0.5 * means["value_loss"] + pulls, means
 
     def learn(self, step: int, progress: float) -> tuple[dict[str, Any], Row]:
@@ -116,9 +120,8 @@ class Job(SelfPlay):
                 )
                 state[name], row = tuple(learner), row or measures
         # It forgets the untrained network quickly, and averages more and more noise away.
-        rate = max(
-            settings.reference_rate * (1 - 0.9 * progress), 3 / (3 + step / self.round_steps)
-        )
+        slowed = settings.reference_rate * (1 - FALL * progress)
+        rate = max(slowed, 3 / (3 + step / self.round_steps))
         return state | {"player": _towards(state["player"], state["main"][0], rate)}, row
 
     def play(self, share: int, rng: np.random.Generator, stop: Stop) -> Rows:
@@ -132,14 +135,21 @@ class Job(SelfPlay):
             who, uniform = self.owner[rows, move["mover"]], rng.random(len(rows), np.float32)
             chosen = self._act(everyone, who, move["observation"], move["legal"], uniform)
             move |= zip(("action", "log_prob", "value"), map(np.asarray, chosen), strict=True)
-            reward, ended, cut = tables.step(move["action"], rng)
-            rest = np.zeros_like(reward)
+            reward, ended, cut, dealt = tables.step(move["action"], rng)
+            reward, rest = (reward - dealt) / scale, np.zeros_like(reward)
             if cut is not None:
-                last = cut.observation.reshape(-1, *self.spec.shape)
-                worth = self.brain.predict(everyone[MAIN], last)[1].reshape(cut.playing.shape)
-                rest[cut.rows] = cut.playing * worth
-            steps.append(move | {"reward": reward / scale, "rest": rest / scale, "ended": ended})
+                rest[cut.rows] = self._worth(everyone[MAIN], cut) / scale
+            steps.append(move | {"reward": reward, "rest": rest, "ended": ended})
         return trees.stack(steps)
+
+    def _worth(self, weights: Any, cut: Cut) -> np.ndarray:
+        """[cut, players]. The critic knows only movers' views, so a rival takes the mover's."""
+        last = cut.observation.reshape(-1, *self.spec.shape)
+        worth = cut.playing * self.brain.predict(weights, last)[1].reshape(cut.playing.shape)
+        if self.rivals and self.arena.rules:
+            moving = cut.boards.mover[:, None] == np.arange(2)
+            return np.where(moving, worth, -worth[:, ::-1])
+        return worth
 
     def _actions(self, everyone: Any, who: Array, seen: Array, legal: Array, uniform: Array) -> Any:
         log_policy, value = self.brain.log_policy(everyone[MAIN], seen, legal)
@@ -162,17 +172,14 @@ class Job(SelfPlay):
         self.lessons = {
             name: {key: x[who == i] for key, x in rows.items()} for name, i in LEARNERS.items()
         }
-        earned, rounds = (
-            {who: self._earned(path, who) for who in self.guests},
-            step // self.round_steps + 1,
-        )
+        earned = {who: self._earned(path, who) for who in self.guests}
+        rounds = step // self.round_steps + 1
         if (result := earned.get(PAST)) is not None:
             fair = (self.spec.total or 0) / self.spec.players
             state["pool"] = state["pool"].scored((result - fair) / self.spec.reward_scale)
         if rounds % (SEASON * self.stint) == 0:
-            state["pool"] = (
-                state["pool"].joined_by(state["main"][0]).joined_by(state["exploiter"][0])
-            )
+            for name in LEARNERS:
+                state["pool"] = state["pool"].joined_by(state[name][0])
             state["exploiter"] = state["main"]
         if rounds % self.stint == 0:
             state["pool"] = state["pool"].redrawn(self.rng(SEATING, step))

@@ -9,6 +9,7 @@ import numpy as np
 
 from playout.games.arena import Arena, Spec
 from playout.games.rules.batched import STAY, draw_from
+from playout.games.rules.contract import OVER
 from playout.games.tables import RulesTables, Tables
 from playout.maths.intervals import mean_interval, share_interval
 from playout.runs.job import Score, Stop, Stopped
@@ -72,7 +73,8 @@ def play(
     rounds, most = math.ceil(games / seats), max(MOST_TABLES // seats, 1)
     for first in range(0, rounds, most):
         count = seats * min(most, rounds - first)
-        tables = RulesTables(arena.rules, count, seats) if arena.rules else arena.tables(count)
+        rules = arena.rules
+        tables = RulesTables(rules, count, seats, redeal=False) if rules else arena.tables(count)
         results.append(_sitting(tables, seats, (ours, theirs), opening, rng, stop))
     scores, cut, moves = (np.concatenate(x) for x in zip(*results, strict=True))
     return _summary(scores, int(cut.sum())), int(moves.sum())
@@ -86,7 +88,9 @@ def _sitting(
     count = len(tables.length)
     rows = np.arange(count)
     seat, scores = rows % seats, np.zeros((count, seats))
-    going, cut, moves = np.ones(count, bool), np.zeros(count, bool), np.zeros(count, int)
+    going, cut, moves = tables.now.mover != OVER, np.zeros(count, bool), np.zeros(count, int)
+    if not going.all():
+        scores[~going] = tables.now.score[~going]
     while going.any():
         if stop():
             raise Stopped

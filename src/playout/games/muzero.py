@@ -48,7 +48,13 @@ class Brain(alphazero.Brain):
 
     @staticmethod
     def objection(spec: Spec, arena: Arena) -> str | None:
-        return None if arena.source else alphazero.Brain.objection(spec, arena)
+        if spec.players == 1 and not arena.seats:
+            return None
+        if objection := alphazero.Brain.objection(spec, arena):
+            return objection
+        if spec.outcomes:
+            return "has no dice in its model, and they may decide whose turn it is. Use alphazero."
+        return None
 
     def init(self, rng: np.random.Generator) -> Any:
         width = self.settings.width
@@ -122,18 +128,13 @@ class Job(alphazero.Job):
 
     def loss(self, weights: Any, batch: Any, *more: Any) -> tuple[Array, dict[str, Array]]:
         """All is [batch, unroll + 1, ...]; the model takes the first `unroll` real moves."""
-        brain, batch, scale = (
-            self.brain,
-            alphazero.turned(batch, self.symmetries),
-            self.spec.reward_scale,
-        )
+        brain, scale = self.brain, self.spec.reward_scale
+        batch = alphazero.turned(batch, self.symmetries)
         path = {name: x.swapaxes(0, 1) for name, x in batch.items() if name != "symmetry"}
         real, moved = path["real"], path["real"][:-1]
 
         def step(latent: Array, action: Array) -> Any:
-            halved = (
-                latent + jax.lax.stop_gradient(latent)
-            ) / 2  # the same, with half the gradient
+            halved = (latent + jax.lax.stop_gradient(latent)) / 2  # only its gradient is
             latent, reward, turn = brain.dynamics(weights, halved, action)
             return latent, (latent, reward, turn)
 

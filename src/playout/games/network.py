@@ -62,9 +62,8 @@ class Network:
             weights["stem"] = Layer.init(rng, side * side * seen[2], shape.channels)
             inputs = (seen[0] - side + 1) * (seen[1] - side + 1) * shape.channels
         weights["entry"] = Layer.init(rng, inputs, shape.width)
-        weights["entry"].bias[:] = rng.normal(
-            0, 0.2, shape.width
-        )  # or an empty board wakes no unit
+        # Without a bias, an empty board would wake no unit.
+        weights["entry"].bias[:] = rng.normal(0, 0.2, shape.width)
         if len(seen) == 3:
             weights["counts"] = Layer.init(rng, seen[2], shape.width, 0.1)
         weights["blocks"] = residual_blocks(rng, shape.depth, shape.width)
@@ -83,19 +82,16 @@ class Network:
         return logits, value
 
     def heads(self, weights: Any, features: Array) -> tuple[Any, Array]:
-        policy = weights.get("policy")
-        return policy and policy(features[:, : len(policy.weight)]), weights["value"](features)[
-            :, 0
-        ]
+        policy, value = weights.get("policy"), weights["value"](features)[:, 0]
+        return policy and policy(features[:, : len(policy.weight)]), value
 
     def features(self, weights: Any, observation: Array, more: Any = 0) -> tuple[Array, Any]:
         x = observation.astype(np.float32) / np.array(self.spec.observation_scale, np.float32)
         flat, by_cell, rows = x, None, len(x)
         if self.tower:
             board = through(weights["tower"], _convolved(weights["stem"], x), _convolved)
-            squeezed = weights["squeeze"](board.reshape(-1, board.shape[-1])).reshape(
-                rows, self.cells, -1
-            )
+            squeezed = weights["squeeze"](jax.lax.collapse(board, 0, 3))
+            squeezed = squeezed.reshape(rows, self.cells, -1)
             cells = jax.nn.relu(squeezed[..., 1:]).reshape(rows, -1)
             flat, by_cell = jnp.hstack([cells, board.mean(axis=(1, 2))]), squeezed[..., 0]
         elif self.shape.channels:

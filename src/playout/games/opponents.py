@@ -39,7 +39,7 @@ def plain_search(spec: Spec, rules: Rules, simulations: int) -> Contestant:
         def valued(boards: Boards) -> Leaves:
             value = side(boards.mover) * lead(_played_out(rules, boards, rng) - boards.score)
             logits = 1e-3 * rng.random(boards.legal.shape, np.float32)  # to break ties
-            return Leaves(*boards[:4], lead(boards.score), np.ones(len(value)), logits, value)
+            return Leaves.of(boards, 1.0, logits, value)
 
         def expand(states: np.ndarray, actions: np.ndarray) -> Leaves:
             return valued(rules.step(states, actions))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.metadata
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,7 @@ from playout.runs.plan import Plan
 from playout.runs.settings import build, declared, to_json
 
 LIBRARIES = ("jax", "numpy", "open-spiel", "pgx")
+PLAIN = ("alphazero", "clone")  # their networks are a policy and a value, and nothing else
 REPLAY_BYTES = 2**28  # unless the user says
 ZOO_TABLES, ZOO_MOVES = 64, 64  # PettingZoo's are slow to step, and to make
 FEWEST_TABLES, SMALLEST_BATCH = 32, 128  # to which a short run is cut down
@@ -103,9 +105,8 @@ def brain_of(folder: RunFolder, config: Config) -> Brain:
         raise PlayoutError(f"{folder.path} is a run of {config.algorithm}, and not a game's.")
     with folder.reading(folder.config_file):
         settings = build(games.settings_class(config.algorithm), config.settings)
-        return games.method(config.algorithm).Brain(
-            Spec.from_json(config.details["game"]), settings
-        )
+        spec = Spec.from_json(config.details["game"])
+        return games.method(config.algorithm).Brain(spec, settings)
 
 
 def weights_of(folder: RunFolder, brain: Brain, which: str = "player") -> Any:
@@ -128,10 +129,9 @@ def _settings(
     """They come from the game and the hardware, a preset, and then the user."""
     cls, brain = games.settings_class(algorithm), games.method(algorithm).Brain
     known, chosen = declared(cls), brain.defaults(spec)
-    chosen["buffer_size"] = min(
-        chosen.get("buffer_size", getattr(cls, "buffer_size", 1)),
-        max(REPLAY_BYTES // (np.dtype(spec.dtype).itemsize * int(np.prod(spec.shape))), 1),
-    )
+    each = np.dtype(spec.dtype).itemsize * math.prod(spec.shape) + 8 * min(spec.actions, 128) + 32
+    wanted = chosen.get("buffer_size", getattr(cls, "buffer_size", 1))
+    chosen["buffer_size"] = min(wanted, max(REPLAY_BYTES // each, 1))
     if arena.seats:
         chosen |= dict(num_envs=ZOO_TABLES, rollout_steps=ZOO_MOVES, batch_size=512, reuse=3)
     chosen = {name: x for name, x in chosen.items() if name in known} | preset
@@ -156,11 +156,7 @@ def _inherited(algorithm: str, arena: Arena, spec: Spec, given: dict[str, Any]) 
     config = folder.read_config()
     brain = brain_of(folder, config)
     brain.spec.require_match(arena, str(folder.path))
-    plain = config.algorithm in ("alphazero", "clone") and algorithm in (
-        "alphazero",
-        "league",
-        "clone",
-    )
+    plain = config.algorithm in PLAIN and algorithm in (*PLAIN, "league")
     if config.algorithm != algorithm and not plain:
         raise PlayoutError(
             f"{algorithm} cannot go on from {folder.path}, a run of {config.algorithm}."

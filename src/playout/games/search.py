@@ -9,7 +9,7 @@ import numpy as np
 
 from playout.errors import PlayoutError
 from playout.games import tree
-from playout.games.rules.batched import STAY, draw_from, side
+from playout.games.rules.batched import MOST_ROLLS, STAY, Boards, draw_from, lead, side
 from playout.games.tree import Rule
 from playout.runs.machine import require_memory
 
@@ -29,6 +29,11 @@ class Leaves(NamedTuple):
     discount: Any  # on all that comes after
     logits: Any  # [trees, actions]
     value: Any  # for the mover
+
+    @classmethod
+    def of(cls, boards: Boards, gamma: float, logits: Any, value: Any) -> "Leaves":
+        discount = np.full(len(value), gamma, np.float32)
+        return cls(*boards[:4], lead(boards.score), discount, logits, value)
 
 
 class Thought(NamedTuple):
@@ -55,7 +60,10 @@ class Search:
         """With `rng` it explores, as self-play must. Without, it is deterministic."""
         count, self.rule, self.rng = len(roots.mover), rule, rng
         self.widest = widest = max(roots.legal.shape[1], roots.chances.shape[1])
-        size = 1 + rule.simulations * (3 if roots.chances.size else 1)
+        # A simulation adds a node, and one for each roll on its way there.
+        size = self.most_nodes = 1 + rule.simulations
+        if roots.chances.size:
+            size, self.most_nodes = 2 * size, 16 * size + MOST_ROLLS
         edges = size * min(widest, USUAL_MOVES) + widest
         each = size * (tree.NODE.itemsize + roots.state[:1].nbytes) + edges * tree.EDGE.itemsize
         require_memory(count * each, "The search", "simulations")
@@ -121,7 +129,9 @@ class Search:
         if most == tree.NO_MOVE:
             raise PlayoutError("The game left a mover no move. End the game, or allow a pass.")
         if most + self.widest > self.edges.shape[1]:
-            self.edges = np.hstack([self.edges, np.empty_like(self.edges)])
+            self.edges = _doubled(self.edges, 1)
+        if self.tips["nodes"].max() == len(self.states) < self.most_nodes:
+            self.nodes, self.states = _doubled(self.nodes, 1), _doubled(self.states, 0)
 
     def _add_noise(self) -> None:
         edges, rng = self.edges[:, : self.width], self.rng
@@ -157,6 +167,11 @@ def halving_schedule(simulations: int) -> np.ndarray:
             left = max(2, left // 2)
         table[moves] = due[:simulations]
     return table
+
+
+def _doubled(array: np.ndarray, axis: int) -> np.ndarray:
+    require_memory(4 * array.nbytes, "The search", "simulations")
+    return np.concatenate([array, np.empty_like(array)], axis)
 
 
 def _uniform(array: Any, dtype: str) -> np.ndarray:

@@ -85,6 +85,7 @@ class League(SelfPlay):
     clip_range: float = setting(0.2, "how far a round may move a probability", positive=True)
     exploration: float = setting(0.025, "the pull towards uniform play, at first", positive=True)
     final_exploration: float = setting(0.002, "reached by equal ratios", positive=True)
+    entropy_weight: float = setting(0.015, "the bonus that damps its circling", low=0)
     kl_weight: float = setting(0.2, "the pull towards the reference", low=0)
     reference_rate: float = setting(0.03, "how fast it follows, at first", positive=True, high=1)
     pool_size: int = setting(8, "past selves and retired exploiters kept", low=1, high=256)

@@ -5,11 +5,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from playout.errors import PlayoutError
-from playout.games.rules.batched import STAY, Boards, Rules, draw_from, fault
+from playout.games.rules.batched import MOST_ROLLS, STAY, Boards, Rules, draw_from, fault
 from playout.games.rules.contract import CHANCE, OVER
 from playout.runs.job import Arrays
-
-MOST_ROLLS = 10_000  # in a row
 
 
 class Cut(NamedTuple):
@@ -25,6 +23,7 @@ class Outcome(NamedTuple):
     reward: np.ndarray  # [tables, players]
     ended: np.ndarray  # [tables]: over or cut off, and a new game is on the table
     cut: Cut | None = None
+    dealt: Any = 0  # of `reward`, what was scored before anyone moved, and so is no move's doing
 
 
 class Tables(Protocol):
@@ -45,9 +44,10 @@ class Tables(Protocol):
 class RulesTables:
     paid: np.ndarray  # [tables, players]: the scores that have been given as rewards
 
-    def __init__(self, rules: Rules, count: int, alike: int = 1) -> None:
-        """Each run of `alike` tables gets the same luck."""
-        self.rules, self.count, self.alike = rules, count, alike
+    def __init__(self, rules: Rules, count: int, alike: int = 1, redeal: bool = True) -> None:
+        """Each run of `alike` tables gets the same luck. With `redeal`, a game that chance ends
+        before anyone moves is dealt again; a match must count it instead."""
+        self.rules, self.count, self.alike, self.redeal = rules, count, alike, redeal
 
     def restart(self, rng: np.random.Generator) -> None:
         self._clear()
@@ -55,6 +55,7 @@ class RulesTables:
 
     def step(self, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
         rows, game = np.flatnonzero(actions != STAY), self.rules.game
+        dealt = self.now.score - self.paid
         self._apply(rows, actions[rows])
         self.length[rows] += 1
         self._roll(rng)
@@ -67,7 +68,7 @@ class RulesTables:
             cut = Cut(rows, self.now.rows(rows), seen, np.ones(seen.shape[:2], bool))
         ended = over | (self.length >= game.max_moves)
         self._deal(np.flatnonzero(ended), rng)
-        return Outcome(reward, ended, cut)
+        return Outcome(reward, ended, cut, dealt)
 
     def history(self, row: int) -> list[int]:
         """Chance's moves too."""
@@ -117,9 +118,8 @@ class RulesTables:
         raise fault(self.rules.game.mover, f"gave CHANCE {MOST_ROLLS:,} times in a row")
 
     def _deal(self, rows: Any, rng: np.random.Generator) -> None:
-        """A game that chance ends before anyone moves is dealt again."""
         while len(rows):
             self._put(rows, self.rules.first)
             self.moves[rows], self.made[rows], self.length[rows], self.paid[rows] = STAY, 0, 0, 0
             self._roll(rng)
-            rows = np.flatnonzero(self.now.mover == OVER)
+            rows = np.flatnonzero(self.redeal & (self.now.mover == OVER))

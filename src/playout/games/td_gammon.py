@@ -11,17 +11,27 @@ from jax import Array
 
 from playout.games import brain
 from playout.games.arena import Spec
-from playout.games.job import FromReplay
+from playout.games.job import FromReplay, strayed
 from playout.games.network import Network
 from playout.games.padding import for_any_rows
 from playout.games.replay import Rows
-from playout.games.rules.batched import STAY, Boards, Rules, draw_from, lead, side, side_by_side
+from playout.games.rules.batched import (
+    MOST_ROLLS,
+    STAY,
+    Boards,
+    Rules,
+    draw_from,
+    lead,
+    side,
+    side_by_side,
+)
 from playout.games.rules.contract import CHANCE, OVER
 from playout.games.search import Thought
 from playout.games.tables import Tables
 
 STEPS = 5_000_000
 MOST_AT_ONCE = 256  # positions whose moves are all looked at together
+RARE = 0.02  # a run of rolls so unlikely goes on by one draw, and not by every outcome
 
 
 class Brain(brain.Brain):
@@ -53,7 +63,7 @@ class Brain(brain.Brain):
             rows, columns = np.nonzero((ranks < simulations) & (moves != STAY))
             after = rules.step(boards.state[rows], moves[rows, columns])
             gain = lead(after.score - boards.score[rows])
-            ahead = gain + self.settings.gamma * self._looked_at(weights, rules, after)
+            ahead = gain + self._looked_at(weights, rules, after)
             q = np.full(q.shape, -np.inf)
             q[rows, columns] = side(boards.mover[rows]) * ahead
         best = np.arange(q.shape[1]) == q.argmax(axis=1, keepdims=True)
@@ -70,19 +80,23 @@ class Brain(brain.Brain):
 
     def _looked_at(self, weights: Any, rules: Rules, boards: Boards) -> np.ndarray:
         """The first player's value: the mean over chance, and then the best move's."""
-        value = np.zeros(len(boards.mover))
-        for first in range(0, len(value), MOST_AT_ONCE):
-            part, own = boards.rows(here := slice(first, first + MOST_AT_ONCE)), value[here]
-            if (moving := part.mover >= 0).any():
-                best = self.rated(weights, rules, part.rows(moving))[1].max(axis=1)
-                own[moving] = side(part.mover[moving]) * best
-            if (part.mover == CHANCE).any():
-                rows, outcomes = np.nonzero(part.chances)
-                after = rules.step(part.state[rows], outcomes)
-                worth = lead(after.score - part.score[rows]) + self._looked_at(
-                    weights, rules, after
-                )
-                np.add.at(own, rows, part.chances[rows, outcomes] * worth)
+        value, rng = np.zeros(len(boards.mover)), np.random.default_rng(0)
+        origin, odds = np.arange(len(value)), np.ones(len(value))
+        for _ in range(MOST_ROLLS):
+            moving = np.flatnonzero(boards.mover >= 0)
+            for first in range(0, len(moving), MOST_AT_ONCE):
+                part = boards.rows(rows := moving[first : first + MOST_AT_ONCE])
+                best = side(part.mover) * self.rated(weights, rules, part)[1].max(axis=1)
+                np.add.at(value, origin[rows], odds[rows] * self.settings.gamma * best)
+            if not (rolling := boards.mover == CHANCE).any():
+                break
+            chances, rare = boards.chances.copy(), rolling & (odds < RARE)
+            drawn = draw_from(chances[rare], rng.random(rare.sum()))
+            chances[rare] = drawn[:, None] == np.arange(chances.shape[1])
+            rows, outcomes = np.nonzero(chances)
+            before, boards = boards.score[rows], rules.step(boards.state[rows], outcomes)
+            origin, odds = origin[rows], odds[rows] * chances[rows, outcomes]
+            np.add.at(value, origin, odds * lead(boards.score - before))
         return value
 
 
@@ -94,18 +108,15 @@ class Job(FromReplay):
         rules, now = self.arena.rules, tables.now
         assert rules
         thought = self.brain.think(self.state["player"], rules, now, 0)
-        uniform = rng.random((2, len(now.mover)))
-        astray = uniform[0] < self.settings.epsilon
-        action = np.where(astray, draw_from(now.legal, uniform[1]), thought.action)
-        after = rules.glance(now.state, action, now.mover)
+        thought, astray = strayed(thought, now.legal, self.settings.epsilon, rng)
+        after = rules.glance(now.state, thought.action, now.mover)
         record = {
             "observation": after.observation,
             "again": after.mover == now.mover,
             "final": after.mover == OVER,
-            "gain": side(now.mover)
-            * lead(after.score - now.score),  # the move's, without the dice's
+            "gain": side(now.mover) * lead(after.score - now.score),  # without the dice's
         }
-        return thought._replace(action=action), astray, record
+        return thought, astray, record
 
     def worth(self, boards: Boards) -> np.ndarray:
         return self.brain.think(self.state["player"], self.arena.rules, boards, 0).value

@@ -197,7 +197,7 @@ def grow(all_nodes: Any, all_edges: Any, tips: Any, rule: Rule, leaves: Any) -> 
         node = nodes[leaf]
         node.parent, node.via, node.first = tip.node if leaf else -1, tip.edge, tip.edges
         node.mover, node.score, node.visits = movers[tree], scores[tree], 0
-        node.discount = 1.0 if leaf and nodes[tip.node].mover == CHANCE else discounts[tree]
+        node.discount = 1.0 if node.mover == CHANCE else discounts[tree]  # dice take no time
         node.solved = node.mover == OVER
         node.value = node.guess = _side(node) * values[tree] if node.mover >= 0 else 0.0
         if leaf:

@@ -12,6 +12,7 @@ from playout.errors import PlayoutError, describe, unknown, where_defined
 from playout.games.rules.contract import CHANCE, OVER, Game
 
 STAY = -1  # the action that leaves a position as it is
+MOST_ROLLS = 10_000  # in a row
 
 
 class Boards(NamedTuple):
@@ -102,7 +103,9 @@ class Rules(ABC):
         if boards.mover[0] == OVER:
             raise PlayoutError(f"{move!r} comes after the end of the game.")
         if isinstance(move, str) and move.strip().isdecimal() and len(move) < 20:
-            move = int(move)
+            # Where a game numbers its moves in its own way, text is never taken for our numbers.
+            own = (name.isdecimal() and name != str(m) for m, name in self.names(boards).items())
+            move = move if any(own) else int(move)
         if isinstance(move, int | np.integer):
             options = boards.chances[0] if boards.mover[0] == CHANCE else boards.legal[0]
             if 0 <= move < len(options) and options[move]:
@@ -116,7 +119,7 @@ class Rules(ABC):
 
     def _named(self, boards: Boards, name: str) -> int:
         """As it is spelt if that is a move, since b4 and B4 may differ; or else loosely."""
-        for same in str.strip, lambda text: text.casefold().strip(" +#!?"):
+        for same in str.strip, self.game.gist:
             for notation in self.game.name, getattr(self.game, "engine_name", None):
                 names = self.names(boards, notation) if notation else {}
                 found = [move for move, text in names.items() if same(text) == same(name)]

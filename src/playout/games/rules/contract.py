@@ -61,6 +61,10 @@ class Game(ABC):
         """What a person calls a move."""
         return str(action)
 
+    def gist(self, name: str) -> Any:
+        """Equal for two ways of writing one move."""
+        return name.casefold().strip(" +#!?")
+
 
 class JaxGame(Game):
     """Its state is a tree of arrays of fixed shapes, and its rules are compiled.

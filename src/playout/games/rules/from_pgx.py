@@ -158,6 +158,9 @@ class Poker(Pgx):
         """How many cards should be out."""
         return 2
 
+    def folded(self, bets: list[int]) -> bool:
+        return bets[-1] == 0 and any(bets)  # in Kuhn too, where that is a pass after a bet
+
     def mover(self, state: State) -> Any:
         dealing = ((state.record[0] >= 0).sum() < self.due(state)) & ~state.inner.terminated
         return jnp.where(dealing, CHANCE, super().mover(state))
@@ -189,7 +192,7 @@ class Poker(Pgx):
     def draw(self, state: State, player: int) -> str:
         cards, bets = (x[x >= 0].tolist() for x in state.record)
         shown = {"Your card": player, "On the table": 2}
-        if state.inner.terminated:
+        if state.inner.terminated and not self.folded(bets):
             shown["The other card"] = 1 - player
         lines = [f"{where}: {self._card(cards[i])}" for where, i in shown.items() if i < len(cards)]
         return "\n".join([*lines, f"Bets: {', '.join(list(self.BETS)[b] for b in bets) or 'none'}"])

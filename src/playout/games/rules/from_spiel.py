@@ -1,5 +1,6 @@
 """OpenSpiel's games under our contract, on the host."""
 
+import collections
 import math
 import re
 from collections.abc import Iterable
@@ -226,3 +227,11 @@ class Backgammon(Spiel):
 
     def name(self, state: Any, action: int) -> str:
         return re.sub(r"^(\d+ -|chance outcome \d+) ", "", state.action_to_string(action))
+
+    def gist(self, name: str) -> Any:
+        """The points that gain and lose checkers, so that 8/7/5 is 8/5 and order is nothing."""
+        change = collections.Counter[str]()
+        for path, times in re.findall(r"([\w*]+(?:/[\w*]+)+)(?:\((\d)\))?", name.lower()):
+            points = path.replace("*", "").split("/")
+            change.update({points[0]: -int(times or 1), points[-1]: int(times or 1)})
+        return {point: count for point, count in change.items() if count} or super().gist(name)
