@@ -65,9 +65,9 @@ def connect_four(results, args, scratch):
 
 
 def fifth(results, args, seed):
-    """With time left for starting up, which the peer's clock includes."""
+    """Of `SPIEL_MINUTES`, with time left for starting up, which the peer's clock includes."""
     return trained(
-        results, args, "alphazero", "connect-four", seed, "--minutes", 0.18 * SPIEL_MINUTES
+        results, args, "alphazero", "connect-four", seed, "--minutes", 1.8
     )
 
 
@@ -121,7 +121,7 @@ def large(results, args, scratch):
     for game in "go-9x9", "chess", "shogi":
         for seed in args.seeds:
             folder = trained(results, args, "alphazero", game, seed, "--minutes", 1)
-            subprocess.run(playout_command("resume", folder, "--minutes", 3), capture_output=True)
+            subprocess.run(playout_command("resume", folder, "--minutes", 2), capture_output=True)
             match(results, folder, seed, "start", 100, "--simulations", 16)
             if game == "go-9x9":
                 match(results, folder, seed, GNU_GO, 20, "--simulations", 200, "--opening", 0)

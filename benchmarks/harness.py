@@ -104,12 +104,12 @@ class Results:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
         self.rows: dict[str, dict[str, Any]] = json.loads(path.read_text()) if path.exists() else {}
 
     def record(self, work: str, library: str, seed: int, **measures: Any) -> None:
         print(work, library, f"seed {seed}", measures, file=sys.stderr, flush=True)
         self.rows.setdefault(f"{work}|{library}", {})[str(seed)] = measures
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text(json.dumps(self.rows, indent=1))
 
     def of(self, work: str, library: str, measure: str) -> list[Any]:

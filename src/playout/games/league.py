@@ -28,7 +28,7 @@ from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
 STEPS = 100_000_000
 MAIN, PAST, EXPLOITER = range(3)
 LEARNERS = {"main": MAIN, "exploiter": EXPLOITER}
-FALL = 0.9
+SLOWING = 0.9  # the share of the reference's rate that is gone by the end
 STINT = 3  # games at a table, about, before another member of the pool sits down
 SEASON = 32  # stints, after which the exploiter retires to the pool with a copy of the main agent
 
@@ -120,7 +120,7 @@ class Job(SelfPlay):
                 )
                 state[name], row = tuple(learner), row or measures
         # It forgets the untrained network quickly, and averages more and more noise away.
-        slowed = settings.reference_rate * (1 - FALL * progress)
+        slowed = settings.reference_rate * (1 - SLOWING * progress)
         rate = max(slowed, 3 / (3 + step / self.round_steps))
         return state | {"player": _towards(state["player"], state["main"][0], rate)}, row
 
