@@ -110,18 +110,19 @@ def backgammon(results, args, scratch):
 
 
 def poker(results, args, scratch):
-    for game in "kuhn", "leduc":
+    for game, minutes in ("kuhn", 6), ("leduc", 8):
         for seed in args.seeds:
-            folder = trained(results, args, "league", game, seed)
+            folder = trained(results, args, "league", game, seed, "--minutes", minutes)
             gap = game_judges.exploitability(playout.load(folder), f"{game}_poker")
             results.record(folder.name, "exploitability", seed, openspiel=round(gap, 5))
 
 
 def large(results, args, scratch):
-    for game in "go-9x9", "chess", "shogi":
+    for game, minutes in ("go-9x9", 2), ("chess", 2), ("shogi", 8):
         for seed in args.seeds:
             folder = trained(results, args, "alphazero", game, seed, "--minutes", 1)
-            subprocess.run(playout_command("resume", folder, "--minutes", 2), capture_output=True)
+            resuming = playout_command("resume", folder, "--minutes", minutes)
+            subprocess.run(resuming, capture_output=True)
             match(results, folder, seed, "start", 100, "--simulations", 16)
             if game == "go-9x9":
                 match(results, folder, seed, GNU_GO, 20, "--simulations", 200, "--opening", 0)
