@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -66,9 +65,7 @@ def connect_four(results, args, scratch):
 
 def fifth(results, args, seed):
     """Of `SPIEL_MINUTES`, with time left for starting up, which the peer's clock includes."""
-    return trained(
-        results, args, "alphazero", "connect-four", seed, "--minutes", 1.8
-    )
+    return trained(results, args, "alphazero", "connect-four", seed, "--minutes", 1.8)
 
 
 def spiel(results, args, scratch):
@@ -118,11 +115,9 @@ def poker(results, args, scratch):
 
 
 def large(results, args, scratch):
-    for game, minutes in ("go-9x9", 2), ("chess", 2), ("shogi", 8):
+    for game, minutes in ("go-9x9", 1), ("chess", 1), ("shogi", 6):
         for seed in args.seeds:
-            folder = trained(results, args, "alphazero", game, seed, "--minutes", 1)
-            resuming = playout_command("resume", folder, "--minutes", minutes)
-            subprocess.run(resuming, capture_output=True)
+            folder = trained(results, args, "alphazero", game, seed, "--minutes", minutes)
             match(results, folder, seed, "start", 100, "--simulations", 16)
             if game == "go-9x9":
                 match(results, folder, seed, GNU_GO, 20, "--simulations", 200, "--opening", 0)

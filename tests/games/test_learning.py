@@ -178,3 +178,10 @@ def test_the_league_keeps_to_masks_and_bootstraps_at_a_time_limit():
     assert run.policy.probabilities(seen, agent="b") == pytest.approx([0, 0, 1], abs=0.02)
     assert run.policy.value(seen, agent="a") == pytest.approx(2, abs=0.15)
     assert run.score.mean == pytest.approx(2, abs=0.1)
+
+
+def test_a_finished_run_learns_more_when_it_is_resumed():
+    run = playout.train("alphazero", "tic-tac-toe", steps=500, num_envs=256, quiet=True)
+    before = playout.evaluate(run, episodes=400, simulations=0)
+    playout.resume(run, steps=80_000, quiet=True)
+    assert playout.evaluate(run, episodes=400, simulations=0).low > before.high

@@ -16,6 +16,7 @@ from playout.games.settings import Learning
 
 Loss = Callable[..., tuple[Array, dict[str, Array]]]  # (weights, batch, *more) -> loss, measures
 WARM_UP = 50  # gradient steps
+GOING_ON = 0.1  # of the first learning rate, for a finished run that is given more to do
 
 
 class Learner:
@@ -29,7 +30,7 @@ class Learner:
         self, weights: Any, state: Any, batches: Any, progress: float, *more: Any
     ) -> tuple[Any, Any, dict[str, float]]:
         """`batches` is a tree of [steps, batch, ...]. Gives weights, optimiser and measures."""
-        rate = np.float32(self.settings.learning_rate * (1 - progress))
+        rate = np.float32(self.settings.learning_rate * (1 - progress or GOING_ON))
         weights, state, measures = self._fit(weights, state, batches, rate, more)
         for name in (name for name, x in measures.items() if not np.isfinite(x)):
             raise PlayoutError(
