@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test apps lint bench
 
 demo: .venv/.core
 	$(BIN)/playout train ppo Pendulum-v1
@@ -10,6 +10,9 @@ demo: .venv/.core
 test: .venv/.installed
 	find src -name '*.nb[ic]' -delete  # Numba's cache misses edits to what a kernel calls
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+apps: .venv-apps/.installed
+	.venv-apps/bin/pytest --quiet --numprocesses 2 --dist worksteal tests/apps
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -19,10 +22,17 @@ lint: .venv/.installed
 bench: .venv/.installed
 	$(INSTALL) ".[bench]"
 	$(BIN)/python benchmarks/ppo.py
+	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/deep.py
 	$(BIN)/python benchmarks/exact.py $(if $(DATA),--data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/games.py --data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/language.py --data $(DATA))
+
+# Apart, since crazyflow refuses the pinned JAX.
+.venv-apps/.installed: pyproject.toml constraints-apps.txt
+	$(PYTHON) -m venv .venv-apps
+	.venv-apps/bin/pip install --quiet -c constraints-apps.txt --editable ".[apps]" pytest-xdist
+	touch $@
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from playout import bandit, lm
-    from playout.api import check, clone, evaluate, load, resume, solve, train
+    from playout.api import audit, check, clone, evaluate, load, resume, solve, train
     from playout.control.policy import Policy
     from playout.envs.contract import Env, Step
     from playout.errors import PlayoutError
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MDP", "Bandit", "Env", "Game", "JaxGame", "Player", "PlayoutError", "Policy", "Run", "Score",
-    "Solution", "Step", "bandit", "check", "clone", "evaluate", "lm", "load", "resume", "solve",
-    "train",
+    "Solution", "Step", "audit", "bandit", "check", "clone", "evaluate", "lm", "load", "resume",
+    "solve", "train",
 ]  # fmt: skip
 # Loaded on first use, so that a command or a worker imports only the framework that it needs.
 _HOMES = {

@@ -2,19 +2,22 @@
 
 import importlib
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from playout import agents, games, lm
+from playout.auditing.settings import Auditing
 from playout.errors import PlayoutError, unknown
-from playout.runs.config import Evaluation, Setup
+from playout.runs.config import CODE, POLICY_CODE, Config, Evaluation, Setup
 from playout.runs.folder import RunFolder
 from playout.runs.job import Score
 from playout.runs.plan import Plan
 from playout.runs.progress import waiting
-from playout.runs.settings import build, declared
+from playout.runs.settings import build, declared, split
 from playout.runs.sitting import Folder, Run, Sitting, given_again
 
 if TYPE_CHECKING:
+    from playout.auditing.findings import Audit
     from playout.control.policy import Policy
     from playout.exact.planning import Solution
     from playout.games.player import Player
@@ -40,12 +43,11 @@ def train(
     if algorithm not in (algorithms := agents.ALGORITHMS | games.METHODS):
         raise unknown("algorithm", str(algorithm), algorithms)
     home: Any = games if games.serves(algorithm, env) else agents
-    sitting = Sitting(quiet, load, {"network": settings.get("network")})
+    inherited = given_again(settings.get("init", ""), **{x: settings.get(x) for x in POLICY_CODE})
+    sitting = Sitting(quiet, load, {name: settings.get(name) for name in CODE} | inherited)
     if home is games and not isinstance(env, str):
         sitting.given["env"] = env
-    known = [*declared(Plan), *declared(Setup), *declared(home.settings_class(algorithm))]
-    for name in settings.keys() - known:
-        raise unknown("setting", name, known)
+    split(settings, declared(Plan), declared(Setup), declared(home.settings_class(algorithm)))
     given = {name: value for name, value in settings.items() if value is not None}
     setup = build(Setup, {name: given.pop(name, None) for name in declared(Setup)})
     plan = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
@@ -74,22 +76,21 @@ def resume(
     minutes: float | None = None,
     until: float | None = None,
     env: Any = None,
-    network: Any = None,
-    expert: Any = None,
     model: Folder | None = None,
     data: Any = None,
     eval_data: Any = None,
     reward: Any = None,
     trust: bool = False,
     quiet: bool = False,
+    **code: Any,
 ) -> Run:
     """Goes on from a run's last checkpoint. `steps` and `minutes` are new totals.
 
-    `env`, `network` and `expert`, or a language model's starting `model`, `data`, `eval_data` and
-    `reward`, are needed where they were objects, or their file has moved.
+    `env` and `code` such as `network`, `expert` or `veto`, or a language model's starting `model`,
+    `data`, `eval_data` and `reward`, are needed where they were objects, or their file has moved.
     """
     inputs = {"model": model, "data": data, "eval_data": eval_data, "reward": reward}
-    given = given_again(run, network=network, **inputs)
+    given = (again := _code(run, CODE, code)) | given_again(run, **inputs)
     sitting, folder = Sitting(quiet, load, given), RunFolder(run)
     asked = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
     folder.read_config()  # a folder that is no run must not gain a lock file
@@ -103,29 +104,23 @@ def resume(
             at.reached, at.evaluate_at = False, at.step
         config.plan = plan
         if lm.made(config):
-            _refuse("a language model's run", env=env, network=network, expert=expert)
+            _refuse("a language model's run", env=env, **code)
             return lm.resume(sitting, folder, config, trust)
         _refuse("this run", **inputs)
         given |= given_again(run, env=env)
         env = config.environment.loadable(trust) if given["env"] is None else given["env"]
         runs = _runs(games if games.made(config) else agents)
-        again = {"network": given["network"], "expert": expert}
         with runs.resumed_job(folder, config, env, trust, **again) as job:
             return sitting.end(folder, config, *sitting.train(job, folder, config))
 
 
 def load(
-    run: Folder,
-    *,
-    seed: int | None = None,
-    network: Any = None,
-    env: Any = None,
-    trust: bool = False,
+    run: Folder, *, seed: int | None = None, env: Any = None, trust: bool = False, **code: Any
 ) -> Any:
     """A run's Policy, that of `seed` or of the first seed; or its Player, Bandit or language model.
 
-    A standard policy needs none of the user's code, and so no `trust`. One with its own
-    `network` loads that code by name, unless it is given again, as a Player does its game, `env`.
+    A standard policy needs none of the user's code, and so no `trust`. One with its own `network`
+    or safety filters loads that `code` by name unless it is given again, as a Player does `env`.
     """
     folder = RunFolder(run)
     config = folder.read_config()
@@ -139,12 +134,9 @@ def load(
     seeds = config.setup.all_seeds
     if seed is not None and seed not in seeds:
         raise PlayoutError(f"{folder.path} has seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
-    if games.made(config):
-        _refuse("a game's run", network=network)
-        return _runs(games).load(folder, config, given_again(run, env=env)["env"], trust)
-    _refuse("loading a policy", env=env)
-    policies = _runs(agents).policies(folder, config, trust, **given_again(run, network=network))
-    return policies[0 if seed is None else seeds.index(seed)]
+    if not games.made(config):
+        _refuse("loading a policy", env=env)
+    return _saved(run, folder, config, env, trust, code)[0 if seed is None else seeds.index(seed)]
 
 
 def evaluate(
@@ -152,61 +144,87 @@ def evaluate(
     env: Any = None,
     episodes: int = 100,
     *,
-    seed: int = 0,
-    sample: bool = False,
-    max_steps: int | None = None,
     record: Folder | None = None,
-    network: Any = None,
     trust: bool = False,
     quiet: bool = True,
-    **match: Any,
+    **settings: Any,
 ) -> Score:
     """The mean return of a policy, or of all of a run's seeds, with its 95% interval.
 
-    A run is scored on its own environment unless `env` is given. `record` names a new .npz or .csv
-    file for the episodes, as demonstrations. A game's player meets a random one, unless `match`
-    says `against`; it also takes `simulations`, `opening` and `move_seconds`.
+    A run is scored on its own environment unless `env` is given, and randomised as in training.
+    `record` names a new .npz or .csv file for the episodes, as demonstrations. `settings` are
+    `seed`, `sample`, `max_steps`, `randomise`, `sweep`, a controller to play `against`, and code
+    as for `load`. A game's player meets a random one, unless it is given another to play
+    `against`; it also takes `simulations`, `opening` and `move_seconds`.
     """
-    how = build(
-        Evaluation, {"episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
+    kinds = [declared(Evaluation), declared(games.settings.Matchplay), POLICY_CODE]
+    asked, match, code = split(settings, *kinds)
+    how, terms = (
+        build(Evaluation, asked | {"episodes": episodes}),
+        build(games.settings.Matchplay, match),
     )
-    terms = build(games.settings.Matchplay, match)
     folder = RunFolder(policy) if isinstance(policy, str | os.PathLike) else None
     config = folder.read_config() if folder else None
+    varied = {"randomise": how.randomise, "sweep": how.sweep}
     run: Any = policy
     if config and lm.made(config):
-        _refuse("a language model's run", env=env, network=network, record=record, **match)
-        options: Any = {
-            "rows": episodes,
-            "seed": seed,
-            "sample": sample,
-            "max_new_tokens": max_steps,
-        }
-        return lm.evaluate(run, trust=trust, quiet=quiet, **options)
+        _refuse("a language model's run", env=env, record=record, **varied, **match, **code)
+        options: Any = dict(seed=how.seed, sample=how.sample, max_new_tokens=how.max_steps)
+        return lm.evaluate(run, trust=trust, quiet=quiet, rows=episodes, **options)
 
     from playout.agents import scoring
+    from playout.agents.ground import Ground
     from playout.control.policy import Policy
 
-    plays = config and games.made(config)
-    subject = load(run, env=env, network=network, trust=trust) if plays else run
-    if hasattr(subject, "best_move"):
+    ground = _ground(run, config, env, trust) if config and "spaces" in config.details else None
+    policies = _saved(run, folder, config, env, trust, code) if folder and config else [run]
+    if hasattr(policies[0], "best_move"):
         from playout.games import judging
 
-        _refuse("a game", record=record, max_steps=max_steps, sample=sample or None)
+        _refuse(
+            "a game", record=record, max_steps=how.max_steps, sample=how.sample or None, **varied
+        )
         with waiting("Playing", quiet):
-            return judging.score(subject.on(env), folder, how, terms)
-    _refuse("a policy that plays no game", **match)
-    policies = [subject]
-    if config:
-        env = given_again(run, env=env)["env"]
-        env = config.environment.loadable(trust) if env is None else env
-    if config and not plays:
-        network = given_again(run, network=network)["network"]
-        policies = _runs(agents).policies(folder, config, trust, network)
-    if env is None or not isinstance(policies[0], Policy):
+            return judging.score(policies[0].on(env), folder, how, terms)
+    _refuse("a policy that plays no game", **match | {"against": None})
+    if not (ground or env is not None) or not isinstance(policies[0], Policy):
         raise PlayoutError("Give a run's folder, or a policy from playout.load and an environment.")
     with waiting("Playing", quiet):
-        return scoring.score(policies, env, how, config.setup.workers if config else None, record)
+        return scoring.score(policies, ground or Ground(env), how, record, terms.against)
+
+
+def audit(
+    run: Folder, *, env: Any = None, trust: bool = False, quiet: bool = True, **settings: Any
+) -> "Audit":
+    """Checks what a run's policy does, independently of its reward. A clean one has no `findings`.
+
+    `settings` are `success`, `cost_limit`, `episodes`, `seed` and `max_steps`, and code as for
+    `load`; for a language model, `judge`, `data`, `max_kl`, `episodes` and `seed`.
+    """
+    asked, code = split(settings, declared(Auditing), POLICY_CODE)
+    how, folder = build(Auditing, asked), RunFolder(run)
+    config = folder.read_config()
+    if lm.made(config):
+        from playout.auditing import language
+
+        _refuse(
+            "a language model's run",
+            env=env,
+            success=how.success,
+            cost_limit=how.cost_limit,
+            **code,
+        )
+        return language.audit(run, how, trust, quiet)
+    if "spaces" not in config.details:
+        raise PlayoutError(f"{folder.path} has no reward to hack. Judge it with `playout eval`.")
+    from playout.auditing import control
+
+    _refuse("a policy", judge=how.judge, data=how.data, max_kl=asked.get("max_kl"))
+    ground, step = _ground(run, config, env, trust), folder.load(())[0].step
+    with waiting("Auditing", quiet):
+        views = [*folder.snapshots(step), (step, folder)]
+        history = {at: _saved(run, view, config, None, trust, code) for at, view in views}
+        return control.audit(history, ground, how)
 
 
 def check(game: Any) -> dict[str, Any]:
@@ -244,6 +262,30 @@ def solve(
 def _runs(home: Any) -> Any:
     """The module that builds the Jobs of `agents` or of `games`."""
     return importlib.import_module(f"{home.__name__}.runs")
+
+
+def _code(run: Folder, names: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
+    return given_again(run, **dict.fromkeys(names) | split(given, names)[0])
+
+
+def _saved(
+    run: Folder, folder: RunFolder, config: Config, env: Any, trust: bool, code: Any
+) -> list[Any]:
+    """Each seed's policy, or a game's player."""
+    again = _code(run, POLICY_CODE, code)
+    if games.made(config):
+        return [_runs(games).load(folder, config, given_again(run, env=env)["env"], trust, **again)]
+    return _runs(agents).policies(folder, config, trust, **again)
+
+
+def _ground(run: Folder, config: Config, env: Any, trust: bool) -> Any:
+    """Where a run is scored."""
+    from playout.agents.ground import Ground
+
+    env = given_again(run, env=env)["env"]
+    env = config.environment.loadable(trust) if env is None else env
+    ground = Ground(env, {}, config.setup.engine == "auto", config.setup.workers)
+    return ground.varied(tuple(config.settings.get("randomise", ())))
 
 
 def _refuse(kind: str, **options: Any) -> None:

@@ -54,10 +54,10 @@ def test_kills_at_any_moment_lose_nothing(unbroken):
         log.write('{"step": 12')
     cli_json("resume", "run")
     assert_same_run("run", unbroken)
-    modes = {
-        file.name: file.stat().st_mode for file in Path("run").iterdir() if file.name != ".lock"
-    }
-    assert sorted(modes) == ["checkpoint.safetensors", "config.json", "metrics.jsonl"]
+    files = [file for file in Path("run").rglob("*") if file.is_file() and file.name != ".lock"]
+    modes = {file.relative_to("run").as_posix(): file.stat().st_mode for file in files}
+    kept = [f"snapshots/{file.name}" for file in Path(unbroken, "snapshots").iterdir()]
+    assert set(modes) == {"checkpoint.safetensors", "config.json", "metrics.jsonl", *kept}
     assert len(set(modes.values())) == 1
 
 

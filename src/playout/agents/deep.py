@@ -1,6 +1,7 @@
 """Builds a deep Agent's Job or policies from what a run folder records."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -8,7 +9,8 @@ import jax
 
 from playout import agents
 from playout.agents import fine_tuning
-from playout.agents.scoring import COMPILED_COPIES
+from playout.agents.constrained import ConstrainedJob, ConstrainedPPO
+from playout.agents.ground import COMPILED_COPIES
 from playout.control import backend
 from playout.control.agent import Agent
 from playout.control.backend import Grid
@@ -89,7 +91,8 @@ def configure(
 
 def agent_for(source: Source, config: Config, settings: Any, resuming: bool) -> tuple[Any, Any]:
     """With the weights that each seed starts from."""
-    agent = agents.named_class(config.algorithm)(source.spaces, settings)
+    kind = ConstrainedPPO if _constrained(settings) else agents.named_class(config.algorithm)
+    agent = kind(source.spaces, settings)
     return agent, fine_tuning.starts(agent, config.setup.seeds, resuming)
 
 
@@ -103,20 +106,23 @@ def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
         require_memory(2 * size, "Replay, with a copy while it is saved,", "buffer_size")
         if room := (jax.devices()[0].memory_stats() or {}).get("bytes_limit"):
             require_memory(size / grid.size, "On the accelerator, replay", "buffer_size", room)
+    constrained = functools.partial(ConstrainedJob, config.plan.steps)
+    kind: Any = constrained if _constrained(settings) else ControlJob
     if isinstance(source, CompiledSource):
         collector = CompiledCollector(source.env, agent, seeds, envs, grid)
-        return ControlJob(
-            agent, collector, judge(source, agent, config), grid, source.max_steps, starts
-        )
+        return kind(agent, collector, judge(source, agent, config), grid, source.max_steps, starts)
     steps = len(seeds) * (config.plan.steps or math.inf)
     host = HostCollector(
         source.open(len(seeds) * envs, config.setup.workers, steps), agent, seeds, grid
     )
     # Replay's rounds are short, so checks in the same copies would cut every episode off early.
     apart = agent.replay and config.plan.until is not None and envs > 1 and not source.fixed_count
-    return ControlJob(
-        agent, host, judge(source, agent, config) if apart else host, grid, source.max_steps, starts
-    )
+    checker = judge(source, agent, config) if apart else host
+    return kind(agent, host, checker, grid, source.max_steps, starts)
+
+
+def _constrained(settings: Any) -> bool:
+    return getattr(settings, "cost_limit", None) is not None
 
 
 def judge(source: Source, agent: Agent, config: Config) -> Collector:

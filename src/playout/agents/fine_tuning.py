@@ -1,7 +1,6 @@
 """Starting a run from another run's policy."""
 
 import dataclasses
-import os
 from typing import Any
 
 import jax
@@ -15,15 +14,14 @@ from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
 from playout.runs.config import Config
 from playout.runs.folder import RunFolder
+from playout.runs.sitting import earlier_run, given_again
 
 SHAPE = [field.name for field in dataclasses.fields(NetworkSettings)] + ["dueling"]
 
 
 def inherited(algorithm: str, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
     """The settings that the run in `given["init"]` fixes."""
-    if not isinstance(given["init"], str | os.PathLike):
-        raise PlayoutError(f"init must be a run's folder, not {given['init']!r}.")
-    folder = RunFolder(given["init"])
+    folder = earlier_run(given["init"])
     config = folder.read_config()
     networks = agents.DEEP | agents.IMITATION
     if config.algorithm not in networks:
@@ -39,7 +37,7 @@ def inherited(algorithm: str, spaces: Spaces, given: dict[str, Any]) -> dict[str
         Spaces.from_json(config.details["spaces"]).require_match(spaces)
     fixed = {name: config.settings[name] for name in SHAPE if name in config.settings}
     if fixed.pop("network", None) is not None:
-        again = given.get("network") or getattr(given["init"], "network", None)
+        again = given_again(given["init"], network=given.get("network"))["network"]
         fixed["network"] = config.code("network", again, trust=None)
     elif "network" in given:
         raise PlayoutError(f"The policy in {folder.path} has no network of your own. Leave it out.")
@@ -66,7 +64,9 @@ def saved_weights(folder: RunFolder, config: Config, agent: Agent) -> tuple[list
     """Each seed's, and the longest episode that training saw."""
     seeds = config.setup.seeds
     weights = trees.stack([agent.model.init(np.random.default_rng(0))] * seeds)
-    like = {"agent": {"weights": weights}, "longest_episode": np.int64(0)}
-    saved = trees.from_arrays(like, folder.load(("agent.weights.", "longest_episode"))[1])
-    each = [jax.tree.map(lambda x, i=i: x[i], saved["agent"]["weights"]) for i in range(seeds)]
+    arrays = folder.load(("agent.weights.", "chosen.", "longest_episode"))[1]
+    whose = "chosen" if any(name.startswith("chosen.") for name in arrays) else "agent"
+    like = {whose: {"weights": weights}, "longest_episode": np.int64(0)}
+    saved = trees.from_arrays(like, arrays)
+    each = [jax.tree.map(lambda x, i=i: x[i], saved[whose]["weights"]) for i in range(seeds)]
     return each, int(saved["longest_episode"])

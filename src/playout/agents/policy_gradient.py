@@ -19,6 +19,7 @@ from playout.control.on_policy import OnPolicy
 from playout.control.settings import Anchored, Sequences
 from playout.control.torso import Sight
 from playout.control.trajectory import Trajectory
+from playout.envs.ranges import parsed, varying
 from playout.envs.spaces import Spaces
 from playout.maths.returns import generalised_advantages
 from playout.runs.settings import setting
@@ -33,6 +34,7 @@ HEAD_START = 0.05  # of the run, that the critic gets on a policy that was given
 class PolicyGradientSettings(Anchored, Sequences):
     entropy_weight: float = setting(0.01, "bonus for staying random; fades to 0", low=0)
     initial_std: float = setting(0.6, "of continuous actions; 1 is half their range", positive=True)
+    informed_critic: bool = setting(True, "the critic sees the values that `randomise` drew")
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,17 @@ class Sample(NamedTuple):
     advantage: Array  # [rows], standardised
     target: Array  # [rows], on the critic's scale
     reference: Joint | None  # what the policy is held near
+    drawn: Array | None  # [rows, ranges], from -1 to 1
+    cost_target: Array | None = None
 
 
 class PolicyGradient(OnPolicy):
     Model = ActorCritic
+    critics = 1
+
+    def __init__(self, spaces: Spaces, settings: Any) -> None:
+        super().__init__(spaces, settings)
+        self.drawn = varying(parsed(settings.randomise)) * settings.informed_critic
 
     @classmethod
     def defaults(cls, spaces: Spaces, given: dict[str, Any]) -> dict[str, Any]:
@@ -81,6 +90,7 @@ class PolicyGradient(OnPolicy):
 
     def init(self, rng: np.random.Generator, start: Weights | None = None) -> State:
         weights = start or self.model.init(rng, self.settings.initial_std)
+        weights = self.model.for_training(weights, rng, self.critics, len(self.drawn))
         optimiser = [self.optimiser.init(group) for group in self.groups(weights.networks)]
         return State(weights, optimiser, start if self.settings.kl_weight else None)
 
@@ -124,12 +134,7 @@ class PolicyGradient(OnPolicy):
         )
         now, later = torso.survey(weights.networks.torso, weights.observations, trajectory)
         log_prob = model.policy(weights, now, mask).log_prob(action)
-        value, next_value = (
-            torso.by_time(model.value(weights, x) * self.learns_values, trajectory.reward.shape)
-            for x in (now, later)
-        )
-        advantage = self.advantages(trajectory, value, next_value)
-        advantage, target = torso.rows((advantage, value + advantage))
+        advantage, target = self.estimates(weights, trajectory, (now, later), weights.returns)
 
         weights = self.observed(weights, sight.observation)
         targets, advantages = Moments.of(target), Moments.of(advantage)
@@ -141,9 +146,27 @@ class PolicyGradient(OnPolicy):
         samples = Sample(
             sight, mask, action, log_prob, (advantage - centre) / unit,
             weights.returns.scale(target), self._reference(state, sight, mask),
+            self.world(trajectory),
         )  # fmt: skip
         explained = 1 - jnp.square(advantages.spread / targets.spread)
         return weights, samples, self.settings.kl_weight / unit, explained
+
+    def estimates(
+        self, weights: Weights, path: Trajectory, features: Any, scale: Moments, critic: int = 0
+    ) -> tuple[Array, Array]:
+        """Advantages and a critic's targets, [rows], from the features of each step's two ends."""
+        model, drawn = self.model, self.world(path)
+        predicted = (model.scaled_value(weights.networks, x, drawn, critic) for x in features)
+        value, next_value = (
+            model.torso.by_time(scale.unscale(x) * self.learns_values, path.reward.shape)
+            for x in predicted
+        )
+        advantage = self.advantages(path, value, next_value)
+        return model.torso.rows((advantage, value + advantage))
+
+    def world(self, trajectory: Trajectory) -> Array | None:
+        places = [trajectory.notes[name] for name in self.drawn]
+        return self.model.torso.rows(2 * jnp.stack(places, axis=-1) - 1) if places else None
 
     def loss(
         self, scales: Moments, bonus: Array, pull: Array, networks: Networks, batch: Sample
@@ -160,9 +183,11 @@ class PolicyGradient(OnPolicy):
             loss, more = self.policy_loss(policy.log_prob(batch.action), batch, extra)
             measures |= more
         if networks.critics:
-            value = self.model.scaled_value(networks, features)
-            measures["value_loss"] = jnp.square(value - batch.target)
-            loss += VALUE_WEIGHT * measures["value_loss"]
+            targets = {"value_loss": batch.target, "cost_loss": batch.cost_target}
+            for i, (name, target) in enumerate(list(targets.items())[: self.critics]):
+                value = self.model.scaled_value(networks, features, batch.drawn, i)
+                measures[name] = jnp.square(value - target)
+                loss += VALUE_WEIGHT * measures[name]
         return loss.mean(), measures
 
     def _reference(self, state: State, sight: Sight, mask: Array) -> Joint | None:

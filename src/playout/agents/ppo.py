@@ -16,6 +16,9 @@ from playout.runs.settings import setting
 class PPOSettings(Minibatches, CriticSettings):
     clip_range: float = setting(0.2, "how far a round may move a probability", positive=True)
     max_kl: float = setting(0.05, "how far a round may move the policy", positive=True)
+    cost_limit: float | None = setting(
+        None, 'on the mean total of info["cost"] in an episode', low=0
+    )
 
 
 class PPO(PolicyGradient):

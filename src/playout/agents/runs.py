@@ -4,7 +4,6 @@ What differs between deep, imitating and tabular learners is in their family's m
 """
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -12,8 +11,10 @@ import gymnasium
 import numpy as np
 
 from playout import agents
+from playout.control import rigging
 from playout.control.policy import Policy
-from playout.envs import sources
+from playout.envs import applications, sources
+from playout.envs.rig import Rig
 from playout.envs.sources import CompiledSource, Source
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
@@ -58,6 +59,8 @@ def new_job(
         given = given | {name: code.given(name, given[name]) for name in CODE if name in given}
         preset = agents.preset_for(algorithm, source.name or "") if setup.preset else {}
         plan = plan.or_steps(preset.pop("steps", None))
+        given |= (rig := rigging.chosen(given, preset))
+        source = rigging.rigged(source, build(Rig, rig))
         settings, plan, details = family.configure(algorithm, source, setup, plan, given, preset)
         config = Config(
             algorithm,
@@ -77,21 +80,23 @@ def resumed_job(
     folder: RunFolder, config: Config, env: Any, trust: bool, **again: Any
 ) -> Iterator[Job]:
     family: Family = agents.family(config.algorithm)
-    with _opened(family, env, bool(config.details.get("jax_environment"))) as source:
+    rehearsed = applications.is_named(env) and config.setup.engine == "auto"
+    with _opened(family, env, rehearsed or bool(config.details.get("jax_environment"))) as source:
         spaces, settings = _recorded(folder, config, trust, again)
         if any(again.values()):
             config.sign(settings)
         spaces.require_match(source.spaces)
         if not (isinstance(env, str) and env == config.environment.name):
             config.environment = Environment.trusted(source.label, source.name)
+        source = rigging.rigged(source, settings)
         yield family.job(source, config, settings, resuming=folder.checkpoint_file.exists())
 
 
-def policies(folder: RunFolder, config: Config, trust: bool, network: Any) -> list[Policy]:
+def policies(folder: RunFolder, config: Config, trust: bool, **again: Any) -> list[Policy]:
     """One for each seed."""
     family: Family = agents.family(config.algorithm)
     family.prepare()
-    return family.policies(folder, config, *_recorded(folder, config, trust, {"network": network}))
+    return family.policies(folder, config, *_recorded(folder, config, trust, again))
 
 
 def _opened(family: Family, env: Any, twins: bool) -> contextlib.closing[Source]:
@@ -102,14 +107,7 @@ def _opened(family: Family, env: Any, twins: bool) -> contextlib.closing[Source]
 def _recorded(
     folder: RunFolder, config: Config, trust: bool, again: dict[str, Any]
 ) -> tuple[Spaces, Any]:
-    """`again` has each setting whose code is needed: None, or that code given once more."""
     with folder.reading(folder.config_file):
         spaces = Spaces.from_json(config.details["spaces"])
         settings = build(agents.settings_class(config.algorithm), config.settings)
-    for name in again:
-        if config.settings.get(name) is not None:
-            loaded = {name: config.code(name, again[name], trust)}
-            settings = dataclasses.replace(settings, **loaded)
-        elif again[name] is not None:
-            raise PlayoutError(f"This run has no {name} of your own. Leave that out.")
-    return spaces, settings
+    return spaces, config.with_code(settings, again, trust)

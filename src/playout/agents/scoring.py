@@ -1,85 +1,53 @@
 """Scores saved policies of any kind: on episodes, and exactly where the model is known."""
 
-import contextlib
-import dataclasses
+import functools
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from playout.agents import sweeps
+from playout.agents.ground import Ground, baseline_of
 from playout.agents.imitation import files
-from playout.control.demonstrations import Recorder
-from playout.control.evaluation import Episodes, episode_limit, play_episodes
-from playout.control.host_player import HostPlayer
+from playout.control.evaluation import Episodes
 from playout.control.policy import Policy
-from playout.control.trajectory import JUDGING
-from playout.envs import sources
-from playout.envs.sources import CompiledSource, HostSource, Source
 from playout.runs.config import Evaluation
 from playout.runs.job import Exact, Score
 
-COMPILED_COPIES, HOST_COPIES = 128, 16
+
+@dataclass(frozen=True)
+class PolicyScore(Score):
+    baseline: Score | None = None  # a classical controller's, from the same starts
+    sweep: dict[str, list[sweeps.Point]] = field(default_factory=dict)
+
+    def report(self) -> str:
+        parts = [super().report()]
+        if self.baseline:
+            parts.append(f"The baseline's return: {self.baseline}")
+        return "\n\n".join(parts + [sweeps.table(*item) for item in self.sweep.items()])
 
 
 def score(
-    policies: list[Policy],
-    env: Any,
-    how: Evaluation,
-    workers: int | None = None,
-    record: Any = None,
+    policies: list[Policy], ground: Ground, how: Evaluation, record: Any = None, against: Any = None
 ) -> Score:
-    """On the real Gymnasium environment where one exists."""
     first, file = policies[0], None if record is None else files.require_free(record)
-    with contextlib.closing(sources.resolve(env, twins=False)) as source:
-        first.spaces.require_match(source.spaces)
-        limit = how.max_steps or episode_limit(source.max_steps, first.longest_episode)
-        steps = len(policies) * how.episodes * (first.longest_episode or limit)
-        player, actors = _player(policies, source, how, workers, steps, on_host=file is not None)
-        sample, keep = how.sample or first.predicts, None
+    ground, sample = ground.varied(how.randomise), how.sample or first.predicts
+    swept = sweeps.ranges_to_sweep(how.sweep, ground.ranges)
+    with ground.opened(first, how, len(policies), recording=file is not None) as court:
+        controller = None if against is None else baseline_of(court.source, first, against)
+        each = [court.play(policy, i, sample) for i, policy in enumerate(policies)]
         if file is not None:
-            player = Recorder(player)
-            keep = player.keep
-        played = [
-            play_episodes(
-                player, actor, how.episodes, limit, (JUDGING, i), sample=sample, counted=keep
-            )
-            for i, actor in enumerate(actors)
-        ]
-        if file is not None:
-            files.write(file, player.demonstrations(0), source.spaces)
-        returns, unfinished = (
-            np.vstack([p.returns for p in played]),
-            sum(p.unfinished for p in played),
-        )
-        exact = (
-            _exact(policies, source.model, sample) if source.model and _has_table(first) else None
-        )
-    return dataclasses.replace(Episodes(returns, 0, unfinished).score(), exact=exact)
-
-
-def _player(
-    policies: list[Policy],
-    source: Source,
-    how: Evaluation,
-    workers: int | None,
-    steps: int,
-    on_host: bool,
-) -> tuple[Any, list[Any]]:
-    first: Any = policies[0]
-    if isinstance(source, CompiledSource) and hasattr(first, "agent") and not on_host:
-        from playout.control import trees
-        from playout.control.backend import Grid
-        from playout.control.compiled_collector import CompiledCollector
-
-        count = min(how.episodes, COMPILED_COPIES)
-        weights = [trees.stack([vars(policy)["weights"]]) for policy in policies]
-        return CompiledCollector(source.env, first.agent, (how.seed,), count, Grid()), weights
-
-    # No more copies than training bore. An instance plays alone: it may be recording or drawing.
-    alone = isinstance(source, HostSource) and source.is_instance
-    count = 1 if alone else min(how.episodes, HOST_COPIES, first.settings.num_envs or HOST_COPIES)
-    envs = source.open(count, workers, steps)
-    player = HostPlayer(envs, (how.seed,), first.noise_size, first.blank)
-    return player, [policy.respond for policy in policies]
+            files.write(file, court.player.demonstrations(0), court.source.spaces)
+        model = court.source.model if _has_table(first) else None
+        exact = _exact(policies, model, sample) if model else None
+    played = functools.reduce(functools.partial(Episodes.joined, axis=0), each)
+    more: dict[str, Any] = {"exact": exact}
+    if controller:
+        with ground.opened(first, how, controller=controller) as court:
+            more["baseline"] = court.play_at_random().score()  # the controller overrules it
+    if swept:
+        more["sweep"] = sweeps.sweep(policies, ground, how, swept, played)
+    return PolicyScore(**vars(played.score()) | more)
 
 
 def _has_table(policy: Policy) -> bool:

@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train an algorithm on an environment or a game",
     "resume": "go on with a run from its last checkpoint",
     "eval": "score a run's policy on fresh episodes, or its player against an opponent",
+    "audit": "check what a run does, independently of its reward",
     "play": "play a game against a run, in the terminal",
     "check": "test a game's rules",
     "clone": "fit a policy to recorded demonstrations or games",

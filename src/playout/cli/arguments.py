@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from playout.errors import PlayoutError, unknown
+from playout.runs.config import POLICY_CODE
 from playout.runs.settings import declared, item_kind, kind_of
 
 
@@ -62,10 +63,13 @@ class Parser(argparse.ArgumentParser):
             group.add_argument(f"--{flag}", help=text.replace("%", "%%"), **options)
             self.settings.append(name)
 
-    def add_run(self) -> None:
+    def add_run(self, code: Sequence[str] = POLICY_CODE) -> None:
         self.add_argument("run", metavar="RUN", help="a run folder")
         self.add_argument("--env", help="an id or file.py:Name, instead of the run's own")
-        self.add_argument("--network", metavar="FILE", help="your own, if its file has moved")
+        group = self.add_argument_group("the run's own code, if its file has moved")
+        for name in code:
+            group.add_argument(f"--{name}", metavar="FILE")
+            self.settings.append(name)
         self.add_trust()
 
     def add_trust(self) -> None:

@@ -11,7 +11,7 @@ from playout.runs.config import Evaluation
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
     parser.add_run()
     parser.add_settings(Evaluation, "the episodes")
-    parser.add_settings(Matchplay, "a game's match")
+    parser.add_settings(Matchplay, "an opponent, or a controller to compare with")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     parser.add_argument("--record", metavar="FILE", help="keep them in a new .npz or .csv file")
 
@@ -21,7 +21,6 @@ def main(args: Namespace) -> Result:
         args.run,
         args.env,
         record=args.record,
-        network=args.network,
         trust=args.trust,
         quiet=args.quiet,
         **args.settings,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from playout import agents, demos, games
 from playout.cli.arguments import Parser, Result
+from playout.envs import applications
 from playout.exact.names import PROBLEMS
 from playout.lm.settings import METHODS
 
@@ -22,6 +23,7 @@ def main(args: Namespace) -> Result:
     presets = sorted({env for name in algorithms for env in agents.presets(name)})
     sections = {
         "games": ("Games", [*games.NAMES, *(f"{name}/NAME" for name in games.LIBRARIES)]),
+        "applications": ("Applications", list(applications.NAMES)),
         "lm": ("Methods for language models", list(METHODS)),
         "strategies": ("Bandit strategies", list(STRATEGIES)),
         "demos": ("Demos", list(demos.DEMOS)),

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from playout import api
 from playout.cli.arguments import Parser, Result
 from playout.cli.train import summary
+from playout.runs.config import CODE
 from playout.runs.plan import Plan
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
-    parser.add_run()
-    parser.add_argument("--expert", metavar="FILE", help="dagger's, if its file has moved")
+    parser.add_run(CODE)
     for flag in ("--model", "--data", "--eval-data", "--reward"):
         moved = "a language model's, if its file has moved"
         parser.add_argument(
@@ -20,6 +20,6 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
 
 
 def main(args: Namespace) -> Result:
-    names = ("env", "network", "expert", "model", "data", "eval_data", "reward", "trust", "quiet")
+    names = ("env", "model", "data", "eval_data", "reward", "trust", "quiet")
     options = {name: getattr(args, name) for name in names}
     return summary(lambda: api.resume(args.run, **options, **args.settings))

@@ -40,6 +40,8 @@ def learn(agent: Agent, state: State, trajectory: Trajectory, key: Array, progre
     if agent.settings.clip_rewards:
         lesson = lesson._replace(reward=lesson.reward.clip(-1, 1))
     state, measures = agent.learn(state, lesson, key, progress)
+    if agent.settings.filtered:
+        measures["interventions"] = trajectory.notes["intervened"].sum()
     return state, {**count_episodes(trajectory), **measures}
 
 

@@ -140,7 +140,7 @@ class CompiledCollector:
         noise_key, env_key = jax.random.split(as_key(key))
         noise = jnp.where(sample, self._noise(noise_key, PLAY_STEPS, carry), GREEDY)
         carry, path = self._collect(weights, carry, noise, env_key)
-        return carry, (path.ended, path.length, path.total), self.flaws.first(path)
+        return carry, (path.ended, path.length, path.total, path.notes), self.flaws.first(path)
 
     def _noise(self, key: Array, steps: int, carry: Carry) -> Array:
         shape = (steps, len(carry.length), self.agent.model.noise_size)
@@ -172,6 +172,7 @@ class CompiledCollector:
             entry = Trajectory(
                 carry.observation, carry.mask, carry.memory, length == 1, action, after.reward,
                 after.terminated, truncated, after.observation, after.mask, ended, length, total,
+                after.info,
             )  # fmt: skip
             moved = Carry(after.state, after.observation, after.mask, length, total, memory)
             return restarted(moved, ended, drawn), entry

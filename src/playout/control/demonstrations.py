@@ -2,7 +2,6 @@
 
 import collections
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +9,9 @@ import numpy as np
 
 from playout.control.host_player import PLAY_STEPS, HostPlayer
 from playout.control.trajectory import Endings
-from playout.envs.actions import Actions
-from playout.envs.parts import Part
 from playout.envs.spaces import Spaces
 from playout.runs.job import Stop
 from playout.runs.machine import require_memory
-
-SLACK = 1e-4  # of a control's range, by which rounding may have put it out of bounds
 
 
 @dataclass(frozen=True)
@@ -55,49 +50,14 @@ class Demonstrations:
         return tuple(part[shown] for part in self.observation), self.mask[rows], self.action[rows]
 
 
-def faults(
-    parts: Sequence[Part], columns: Sequence[np.ndarray], bounded: bool
-) -> list[tuple[int, str]]:
-    """For each part with a value outside its space: the first such row, and what is wrong."""
-    found = []
-    for part, values in zip(parts, columns, strict=True):
-        bad, cause = part.invalid(values), part.complaint
-        if part.discrete:
-            bad = bad | (values != np.round(values))
-        elif not bad.any() and (bounded or part.dtype is np.uint8):
-            low, high = part.space.low.astype(float), part.space.high.astype(float)
-            slack = np.nan_to_num(SLACK * (high - low), posinf=0)
-            bad = (values < low - slack) | (values > high + slack)
-            cause = f"{part.name} is outside its space {part.space}"
-            if part.dtype is np.uint8 and values.dtype.kind == "f" and not bad.any():
-                bad, cause = (
-                    values % 1 != 0,
-                    f"{part.name} must be whole numbers, as in {part.space}",
-                )
-        rows = np.flatnonzero(bad.reshape(len(values), -1).any(axis=1))
-        found += [
-            (int(row), f"{cause}: {np.array2string(values[row], threshold=20)}") for row in rows[:1]
-        ]
-    return found
-
-
-def illegal(actions: Actions, raw: np.ndarray, mask: np.ndarray) -> list[tuple[int, str]]:
-    if not mask.shape[1]:
-        return []
-    firsts = np.cumsum([0, *actions.counts[:-1]])
-    allowed = np.take_along_axis(mask, firsts + raw[:, : len(firsts)].astype(int), axis=1)
-    return [
-        (int(row), "the mask forbids the action") for row in np.flatnonzero(~allowed.all(1))[:1]
-    ]
-
-
 class Recorder:
-    """A Player that keeps the episodes which evaluation counts."""
+    """A Player that keeps the episodes which evaluation counts, with the actions as taken."""
 
     def __init__(self, player: HostPlayer) -> None:
         self.player, self.step_cost = player, player.step_cost
         self.seeds, self.num_envs = player.seeds, player.num_envs
         self.kept: list[list[list[np.ndarray]]] = [[] for _ in self.seeds]  # each episode's columns
+        self.last: list[list[Any]] = [[] for _ in self.seeds]  # and its final observation
         self.steps = [0] * len(self.seeds)
 
     def restart(self, *entropy: int) -> None:
@@ -106,8 +66,10 @@ class Recorder:
 
     def play(self, policy: Any, sample: bool, stop: Stop) -> Endings:
         player = self.player
+        taken = player.envs.taken = []  # type: ignore[attr-defined]  # by a filter, if there is one
         path, skipped = player.collect(policy, PLAY_STEPS, player.draws(sample), stop)
-        columns = [path.mask, path.action, path.reward, path.terminated, *path.observation]
+        columns = [path.mask, np.array(taken) if taken else path.action, path.reward]
+        columns += [path.terminated, *path.observation, *path.successor]
         for copy, real in enumerate(~skipped.T):
             self.tape[copy].append([column[real, copy] for column in columns])
         return player.endings(path)
@@ -116,11 +78,18 @@ class Recorder:
         """That copy's earliest episode not yet kept."""
         copy = seed * self.num_envs + env
         columns = [np.concatenate(pieces) for pieces in zip(*self.tape[copy], strict=True)]
-        self.kept[seed].append([column[:length].copy() for column in columns])
+        parts = len(self.player.envs.spaces.observations)
+        self.kept[seed].append([column[:length].copy() for column in columns[:-parts]])
+        self.last[seed].append([column[length - 1].copy() for column in columns[-parts:]])
         self.tape[copy] = [[column[length:] for column in columns]]
         self.steps[seed] += length
         row_bytes = sum(column[0].nbytes for column in columns)
         require_memory(3 * sum(self.steps) * row_bytes, "Keeping these episodes", "number of them")
+
+    def taken(self) -> tuple[list[list[np.ndarray]], list[list[Any]]]:
+        """The first seed's `kept` and `last`, which it then forgets."""
+        found, self.kept[0], self.last[0], self.steps[0] = (self.kept[0], self.last[0]), [], [], 0
+        return found
 
     def demonstrations(self, seed: int) -> Demonstrations:
         episodes = self.kept[seed]

@@ -55,7 +55,8 @@ class HostCollector(HostPlayer):
         records = np.zeros((shape[0] + 1, shape[1]), self.latest.dtype)
         actions = np.zeros((*shape, self.envs.spaces.actions.size), np.float32)
         self.actor(state.weights)(self.latest, self.memory, self.greedy(1)[0])
-        blank = trajectory_of(records, actions)._replace(memory=blank_for(shape, self.blank))
+        blank = trajectory_of(records, actions, self.envs.spaces)
+        blank = blank._replace(memory=blank_for(shape, self.blank))
         self._learn = self._learn.lower(*self._lesson(state, blank, 0, np.float32(0))).compile()
 
     def _lesson(self, state: Any, path: Trajectory, number: int, progress: Any) -> tuple[Any, ...]:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from playout.control.tally import Flaws, moment
+from playout.control.tally import Flaws, moment, running_sum
 from playout.control.trajectory import GREEDY, Endings, Memory, Trajectory, blank_for, cleared
 from playout.envs.host import EnvFault, HostEnvs, parts_in
+from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
 from playout.runs.job import Stop, Stopped
 
@@ -47,7 +48,9 @@ class HostPlayer:
         return self.noise if sample else self.greedy
 
     def endings(self, path: Trajectory) -> Endings:
-        return Endings(*map(self.by_seed, (path.ended, path.length, path.total)))
+        notes = {name: self.by_seed(x) for name, x in path.notes.items() if not np.isnan(x).all()}
+        ended, length, total = map(self.by_seed, (path.ended, path.length, path.total))
+        return Endings(ended, length, total, notes)
 
     def collect(
         self, act: Act, steps: int, draw: Callable[[int], np.ndarray], stop: Stop
@@ -91,9 +94,9 @@ class HostPlayer:
 
     def _checked(self, records: np.ndarray, actions: np.ndarray) -> Trajectory:
         """The trajectory, with each episode's length and total carried on from the last call."""
-        path, real = trajectory_of(records, actions), ~records["skipped"][1:]
-        length = _running_sum(real, path.ended, self.length)
-        total = _running_sum(np.where(real, records["reward"][1:], 0), path.ended, self.total)
+        path, real = trajectory_of(records, actions, self.envs.spaces), ~records["skipped"][1:]
+        length = running_sum(real, path.ended, self.length)
+        total = running_sum(np.where(real, records["reward"][1:], 0), path.ended, self.total)
         self.length, self.total = (np.where(path.ended[-1], 0, x[-1]) for x in (length, total))
         path = path._replace(first=length == 1, length=length.astype(np.int32), total=total)
         self.flaws.refuse(self.flaws.first(path, real))
@@ -110,7 +113,7 @@ class HostPlayer:
         return PlayoutError(f"{moment(0 if fault.resetting else step)}, {fault}")
 
 
-def trajectory_of(records: np.ndarray, actions: np.ndarray) -> Trajectory:
+def trajectory_of(records: np.ndarray, actions: np.ndarray, spaces: Spaces) -> Trajectory:
     """From [time + 1, envs] records, with what depends on earlier ones left blank."""
     before, after = records[:-1], records[1:]
     ended = (after["terminated"] | after["truncated"]) & ~after["skipped"]
@@ -119,6 +122,7 @@ def trajectory_of(records: np.ndarray, actions: np.ndarray) -> Trajectory:
         after["reward"].astype(np.float32), after["terminated"], after["truncated"],
         parts_in(after["successor"]), after["successor_mask"],
         ended, np.zeros(ended.shape, np.int32), np.zeros(ended.shape),
+        {name: after["notes"][..., i] for i, name in enumerate(spaces.notes)},
     )  # fmt: skip
 
 
@@ -126,11 +130,3 @@ def _joined(records: list[np.ndarray]) -> np.ndarray:
     """np.stack would compare the record types field by field, for every row."""
     joined = np.frombuffer(b"".join(row.view(np.uint8).data for row in records), records[0].dtype)
     return joined.reshape(len(records), -1)
-
-
-def _running_sum(values: np.ndarray, ended: np.ndarray, carried: np.ndarray) -> np.ndarray:
-    """[time, envs]: the sum so far, which starts from `carried` and again after each ending."""
-    sums = np.cumsum(np.vstack([np.zeros_like(carried), carried + values[0], values[1:]]), axis=0)
-    rows = np.arange(1, len(values))[:, None]
-    began = np.maximum.accumulate(np.vstack([np.zeros_like(carried, int), rows * ended[:-1]]))
-    return sums[1:] - np.take_along_axis(sums, began, axis=0)

@@ -38,6 +38,10 @@ class AgentJob:
     def save(self) -> Arrays:
         return trees.to_arrays(self._saved())
 
+    def snapshot(self) -> Arrays:
+        policy = {"agent": {"weights": self.state.weights}}
+        return trees.to_arrays(policy | {"longest_episode": np.int64(self.longest)})
+
     def _saved(self) -> dict[str, Any]:
         return {"agent": self.state, "longest_episode": np.int64(self.longest)}
 

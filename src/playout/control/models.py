@@ -34,7 +34,7 @@ class Networks(NamedTuple):
 
     torso: dict[str, Any]
     actor: Any  # an Actor, or None
-    critics: list[list[Layer]]
+    critics: list[Any]  # lists of layers
 
 
 class Weights(NamedTuple):
@@ -108,8 +108,24 @@ class ActorCritic(Model):
             parts.append(Gaussian(outputs[:, options:], actor.noise))
         return Joint(parts)
 
-    def scaled_value(self, networks: Networks, features: Array) -> Array:
-        return apply_layers(networks.critics[0], features, self.activate)[:, 0]
+    def for_training(self, weights: Weights, rng: Any, critics: int, drawn: int) -> Weights:
+        """With that many critics, and after them each one's weights for the values of a drawn
+        world. A loaded policy has neither, so its `value` is for the middle of the ranges."""
+        layers = [
+            weights.networks.critics[0],
+            *(self._head(rng, 1, FAINT) for _ in range(1, critics)),
+        ]
+        informed = [np.zeros((drawn, len(one[0].bias)), np.float32) for one in layers if drawn]
+        return weights._replace(networks=weights.networks._replace(critics=[*layers, informed]))
+
+    def scaled_value(
+        self, networks: Networks, features: Array, drawn: Any = None, which: int = 0
+    ) -> Array:
+        first, *others = networks.critics[which]
+        if drawn is not None:
+            first = first._replace(weight=jnp.vstack([first.weight, networks.critics[-1][which]]))
+            features = jnp.hstack([features, drawn])
+        return apply_layers([first, *others], features, self.activate)[:, 0]
 
     def policy(self, weights: Weights, features: Array, mask: Array) -> Joint:
         return self.distribution(weights.networks.actor, features, mask)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from playout.control.safety import filter_for
 from playout.control.trajectory import Memory
 from playout.envs.host import parts_in
 from playout.envs.parts import Named
@@ -25,20 +26,27 @@ class Policy(ABC):
         self.observation_space, self.action_space = spaces.observation_space, spaces.action_space
         self._rng = np.random.default_rng()
         self.blank: Memory = {}  # what it remembers for one copy, before an episode
+        self.filter, self.interventions = filter_for(settings, spaces), 0
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode, to clear its memory. A `seed` repeats its draws."""
         if seed is not None:
             self._rng = np.random.default_rng(seed)
+        if self.filter:
+            self.filter.reset()
 
     def act(self, observation: Any, mask: Any = None, sample: bool = False) -> Any:
         """The greedy action, or one drawn from the policy, ready for `env.step`.
 
+        It has been through the safety filters that it trained with, which count `interventions`.
         Asked about an MDP's state by name, it answers with the action's name.
         """
         noise = self._rng.random((1, self.noise_size), np.float32) if sample else None
-        raw = self.raw_actions(self._parts(observation), self._mask(mask), noise)
+        raw = self.raw_actions(parts := self._parts(observation), self._mask(mask), noise)
         action = self.spaces.actions.decode_each(raw)[0]
+        if self.filter:
+            action, stepped_in = self.filter(self.spaces.each_observation(parts)[0], action)
+            self.interventions += stepped_in
         by_name = isinstance(observation, str) and isinstance(self.action_space, Named)
         return self.action_space.names[action] if by_name else action
 

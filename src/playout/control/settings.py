@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from playout.envs.rig import Rig
 from playout.runs.settings import setting
 
 ACTIVATIONS = ("tanh", "relu", "elu", "swish")  # as jax.nn names them
@@ -22,7 +23,7 @@ class NetworkSettings:
 
 
 @dataclass(frozen=True)
-class Descent(NetworkSettings):
+class Descent(NetworkSettings, Rig):
     learning_rate: float = setting(1e-3, "at the start; it falls linearly", low=0)
     final_rate: float = setting(0.1, "the share of it that is left at the end", low=0, high=1)
     max_grad_norm: float = setting(0.5, "gradients are clipped to this norm", positive=True)

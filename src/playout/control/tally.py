@@ -27,6 +27,14 @@ def count_episodes(trajectory: Trajectory) -> dict[str, Any]:
     }
 
 
+def running_sum(values: np.ndarray, ended: np.ndarray, carried: np.ndarray) -> np.ndarray:
+    """[time, envs]: the sum so far, which starts from `carried` and again after each ending."""
+    sums = np.cumsum(np.vstack([np.zeros_like(carried), carried + values[0], values[1:]]), axis=0)
+    rows = np.arange(1, len(values))[:, None]
+    began = np.maximum.accumulate(np.vstack([np.zeros_like(carried, int), rows * ended[:-1]]))
+    return sums[1:] - np.take_along_axis(sums, began, axis=0)
+
+
 class Flaws:
     """Finds what no learner should see: NaN, a value outside its space, no legal action."""
 
@@ -78,6 +86,7 @@ def log_rows(measures: Measures) -> list[Row]:
     episodes, returns, lengths = (
         measures.pop(name).sum(axis=1, dtype=float).T for name in ("episodes", "return", "length")
     )  # [rounds, seeds]
+    filtered = measures.pop("interventions", None)
     # Summed in order, so that a row's last digits do not depend on how many rounds came with it.
     means = {
         name: sum(np.concatenate(x, dtype=float)) / (x.shape[0] * x.shape[1])
@@ -92,6 +101,8 @@ def log_rows(measures: Measures) -> list[Row]:
         if row["episodes"]:
             row["return"] = _short(fmean(mean for mean in by_seed if mean is not None))
             row["length"] = _short(lengths[i].sum() / row["episodes"])
+        if filtered is not None:
+            row["interventions"] = int(filtered[..., i].sum())
         if len(counts) > 1:
             row["seed_returns"] = [mean and _short(mean) for mean in by_seed]
         waiting = "updates" in means and not means["updates"][i]  # for replay to fill

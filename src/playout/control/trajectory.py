@@ -31,6 +31,7 @@ class Trajectory(NamedTuple):
     ended: Any  # an episode ended here
     length: Any  # its steps so far, this one included
     total: Any  # its rewards so far
+    notes: Any = None  # the step's cost, success and the like, by name; NaN where it gave none
 
 
 def cleared(memory: Memory, where: Any) -> Memory:
@@ -54,6 +55,7 @@ class Endings(NamedTuple):
     ended: np.ndarray
     length: np.ndarray
     total: np.ndarray
+    notes: dict[str, np.ndarray]
 
 
 class Player(Protocol):

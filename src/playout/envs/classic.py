@@ -21,7 +21,16 @@ def _wrapped(angle: Array) -> Array:
     return (angle + math.pi) % (2 * math.pi) - math.pi
 
 
-class CartPole(Env):
+class Mechanism(Env):
+    """Its state is an array, in which a push changes the entries `SPEEDS`."""
+
+    SPEEDS: tuple[int, ...]
+
+    def push(self, state: Array, kick: Array) -> Array:
+        return state.at[np.array(self.SPEEDS)].add(kick[: len(self.SPEEDS)])
+
+
+class CartPole(Mechanism):
     """Barto, Sutton and Anderson (1983). State: position, speed, angle, angular speed."""
 
     class Params(NamedTuple):
@@ -31,7 +40,7 @@ class CartPole(Env):
         half_length: float = 0.5
         force: float = 10.0
 
-    TRACK, TILT, SECONDS = 2.4, math.radians(12), 0.02
+    TRACK, TILT, SECONDS, SPEEDS = 2.4, math.radians(12), 0.02, (1, 3)
     observation_space = _within(2 * TRACK, math.inf, 2 * TILT, math.inf)
     action_space = Discrete(2)
     params = Params()
@@ -56,7 +65,7 @@ class CartPole(Env):
         return Step(state, state, 1.0, fallen)
 
 
-class Acrobot(Env):
+class Acrobot(Mechanism):
     """Sutton (1996), with links of unit length and inertia. State: two angles, their speeds."""
 
     class Params(NamedTuple):
@@ -64,7 +73,7 @@ class Acrobot(Env):
         upper_mass: float = 1.0
         lower_mass: float = 1.0
 
-    TOP_SPEEDS, SECONDS = np.array([4 * math.pi, 9 * math.pi], np.float32), 0.2
+    TOP_SPEEDS, SECONDS, SPEEDS = np.array([4 * math.pi, 9 * math.pi], np.float32), 0.2, (2, 3)
     observation_space = _within(1, 1, 1, 1, *TOP_SPEEDS)
     action_space = Discrete(3)
     params = Params()
@@ -108,7 +117,7 @@ class Acrobot(Env):
         return jnp.stack([cos[0], sin[0], cos[1], sin[1], state[2], state[3]])
 
 
-class MountainCar(Env):
+class MountainCar(Mechanism):
     """Moore (1990). State: position, speed."""
 
     class Params(NamedTuple):
@@ -116,7 +125,7 @@ class MountainCar(Env):
         gravity: float = 0.0025
         goal: float = 0.5
 
-    LEFT, RIGHT, TOP_SPEED = -1.2, 0.6, 0.07
+    LEFT, RIGHT, TOP_SPEED, SPEEDS = -1.2, 0.6, 0.07, (1,)
     observation_space = Box(np.array([LEFT, -TOP_SPEED], "f"), np.array([RIGHT, TOP_SPEED], "f"))
     action_space = Discrete(3)
     params = Params()
@@ -149,7 +158,7 @@ class MountainCarContinuous(MountainCar):
         return Step(state, state, 100.0 * arrived - 0.1 * action[0] ** 2, arrived)
 
 
-class Pendulum(Env):
+class Pendulum(Mechanism):
     """Swing a rod upright with too little torque. State: angle from upright, angular speed."""
 
     class Params(NamedTuple):
@@ -157,7 +166,7 @@ class Pendulum(Env):
         mass: float = 1.0
         length: float = 1.0
 
-    TOP_SPEED, TOP_TORQUE, SECONDS = 8.0, 2.0, 0.05
+    TOP_SPEED, TOP_TORQUE, SECONDS, SPEEDS = 8.0, 2.0, 0.05, (1,)
     observation_space = _within(1, 1, TOP_SPEED)
     action_space = _within(TOP_TORQUE)
     params = Params()

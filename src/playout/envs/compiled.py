@@ -26,6 +26,7 @@ class CompiledEnv:
         second = jax.eval_shape(self._step, key, first.state, action)
         self._require_alike(first, second)
         self.spaces = Spaces(env.observation_space, env.action_space, first.mask.size > 0)
+        self.spaces.noting(second.info)
         # A state such as `0` at reset may be a float some steps later, and a loop needs one type.
         for _ in jax.tree.leaves(first.state):
             if str(first.state) == str(second.state):
@@ -36,7 +37,7 @@ class CompiledEnv:
         self.reset_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.shapes))
 
     def reset(self, key: jax.Array) -> Step:
-        return self._packed(self._reset(key))
+        return self._packed(self._reset(key))._replace(info=None)
 
     def step(self, key: jax.Array, state: tuple[jax.Array, ...], action: jax.Array) -> Step:
         leaves = [
@@ -77,15 +78,17 @@ class CompiledEnv:
         if not isinstance(step, Step):
             raise PlayoutError(f"the result is a {type(step).__name__}, not a playout.Step")
         scalars = {"reward": np.float32, "terminated": bool, "truncated": bool}
-        for field in scalars:
-            if np.size(getattr(step, field)) != 1:
-                shape = np.shape(getattr(step, field))
-                raise PlayoutError(f"{field} has shape {shape}, but must be a single value")
+        info = {str(name): x for name, x in dict(step.info or {}).items()}
+        info |= {} if step.cost is None else {"cost": step.cost}
+        for field, x in [*((name, getattr(step, name)) for name in scalars), *info.items()]:
+            if np.size(x) != 1:
+                raise PlayoutError(f"{field} has shape {np.shape(x)}, but must be a single value")
         parts, actions = self.spaces.observations, self.spaces.actions
         return Step(
             state=step.state,
             observation=tuple(jnp.asarray(p.pick(step.observation), p.dtype) for p in parts),
             mask=np.ones(0, bool) if step.mask is None else actions.flat_mask(step.mask, jnp),
+            info={name: jnp.asarray(x, np.float32).reshape(()) for name, x in info.items()},
             **{f: jnp.asarray(getattr(step, f), dtype).reshape(()) for f, dtype in scalars.items()},
         )
 
@@ -97,6 +100,19 @@ class CompiledEnv:
                     f"At step 1, the {field} has shape {shapes[1]}, but after reset it had "
                     f"{shapes[0]}; a compiled loop needs the same.{self.source_line}"
                 )
+
+
+class Wrapped(Env):
+    """An environment around another, with its spaces, parameters and all else that it has."""
+
+    def __init__(self, inner: CompiledEnv) -> None:
+        self.env: Any = inner.env
+        self.spaces = inner.spaces
+        self.params, self.max_steps = self.env.params, self.env.max_steps
+        self.inner_step = getattr(self.env, "inner_step", self.env.step)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
 
 
 class OnHost:
@@ -115,6 +131,7 @@ class OnHost:
         self.length = np.full(self.count, -1, np.int32)  # ends at once
         records = self.step(np.zeros((self.count, self.spaces.actions.size), np.float32))
         records["reward"] = records["terminated"] = records["truncated"] = 0
+        records["notes"] = np.nan
         return records
 
     def step(self, actions: np.ndarray) -> np.ndarray:
@@ -136,10 +153,12 @@ class OnHost:
         after, length = self.env.step(step_key, state, action), length + 1
         truncated = after.truncated | (length >= (self.env.max_steps or np.inf))
         ended = after.terminated | truncated | (length == 0)
-        now = jax.tree.map(lambda a, b: jnp.where(ended, a, b), self.env.reset(reset_key), after)
+        options = self.env.reset(reset_key), after._replace(info=None)
+        now = jax.tree.map(lambda a, b: jnp.where(ended, a, b), *options)
         fields = {"observation": now.observation, "successor": after.observation, "mask": now.mask}
         fields |= {"reward": after.reward, "terminated": after.terminated, "truncated": truncated}
         fields["successor_mask"] = after.mask
+        fields["notes"] = jnp.array([after.info.get(name, np.nan) for name in self.spaces.notes])
         return now.state, jnp.where(ended, 0, length), fields
 
 

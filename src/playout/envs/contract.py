@@ -16,6 +16,8 @@ class Step(NamedTuple):
     terminated: Any = False  # the task is over, and nothing more can be earned
     truncated: Any = False  # the episode is cut short, though the task would go on
     mask: Any = None  # [options], true where an action is legal in `state`
+    cost: Any = None  # of the step, for a limit on safety
+    info: Any = None  # numbers by name: `success` and other measures, read at an episode's end
 
 
 class Env(ABC):
@@ -23,7 +25,7 @@ class Env(ABC):
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
-    params: Any = None  # handed to every call
+    params: Any = None  # handed to every call; its entries can be randomised
     max_steps: int | None = None  # episodes are truncated after this many steps
 
     @abstractmethod

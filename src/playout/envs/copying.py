@@ -20,7 +20,8 @@ Maker = Callable[[], Any]
 def layers(env: Any) -> Iterator[Any]:
     """Each wrapper from the outside in, then the environment."""
     yield env
-    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+    ours = getattr(type(env), "wraps", None) is True
+    if ours or isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         yield from layers(env.env)
 
 

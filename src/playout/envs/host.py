@@ -48,6 +48,7 @@ def record_type(spaces: Spaces) -> np.dtype[Any]:
         ("skipped", bool),  # the copy spent this step on resetting: it is no transition
         ("mask", bool, (spaces.mask_size,)),  # of `observation`
         ("successor_mask", bool, (spaces.mask_size,)),
+        ("notes", np.float32, (len(spaces.notes),)),  # NaN where the step gave no such number
     ]
     return np.dtype(fields, align=True)
 
@@ -71,7 +72,24 @@ def spaces_of(env: Any) -> Spaces:
     except Exception as error:
         raise PlayoutError(f"At reset, {_fault(error, env.reset)}") from error
     masked = "action_mask" in info or mask_method(env) is not None
-    return Spaces(env.observation_space, env.action_space, True) if masked else unmasked
+    spaces = Spaces(env.observation_space, env.action_space, True) if masked else unmasked
+    return spaces.noting(getattr(getattr(env, "unwrapped", env), "measures", None))
+
+
+def note_columns(spaces: Spaces) -> list[tuple[str, int]]:
+    """The keys of `info` that are read. Gymnasium's robots call success `is_success`."""
+    return [
+        ("is_success", spaces.notes.index("success")),
+        *((x, i) for i, x in enumerate(spaces.notes)),
+    ]
+
+
+def number(value: Any) -> float:
+    """NaN for anything else, since `info` is the environment's own to fill."""
+    if isinstance(value, int | float | np.number | np.bool_):
+        return float(value)
+    array = value if isinstance(value, np.ndarray) else np.zeros(0)
+    return float(array.item()) if array.size == 1 and array.dtype.kind in "biuf" else np.nan
 
 
 class Copies:
@@ -85,6 +103,7 @@ class Copies:
         self.source_line = where_defined(getattr(envs[0], "unwrapped", envs[0]).step)
         self.mask_methods = [mask_method(env) for env in envs]
         self.records = np.zeros(self.count, record_type(spaces))
+        self.notes, self.note_columns = self.records["notes"], note_columns(spaces)
         self.observations, self.successors = (
             list(zip(spaces.observations, parts_in(self.records[field]), strict=True))
             for field in ("observation", "successor")
@@ -101,7 +120,7 @@ class Copies:
         rewards, terminations, truncations = (
             records[f] for f in ("reward", "terminated", "truncated")
         )
-        ended = []
+        ended, self.notes[:] = [], np.nan
         for i, action in enumerate(self.spaces.actions.decode_each(actions)):
             result = None
             try:
@@ -117,6 +136,9 @@ class Copies:
                 truncations[i] = (
                     truncated if truncated is False else _single("truncated", truncated)
                 )
+                for name, place in self.note_columns if info else ():
+                    if name in info:
+                        self.notes[i, place] = number(info[name])
                 if terminated or truncated:
                     ended.append(i)
                     if masked:

@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from playout.envs import atari, copying, vector, workers
+from playout.envs import applications, atari, copying, vector, workers
 from playout.envs.copying import Maker
 from playout.envs.host import Copies, HostEnvs, spaces_of
 from playout.errors import PlayoutError, describe, unknown
@@ -37,7 +37,7 @@ ONLOOKERS = ("TimeLimit", "RecordEpisodeStatistics", "Monitor", "SyncVectorEnv")
 
 
 class CompiledSource:
-    fixed_count = None
+    fixed_count, is_instance = None, False
     model: Any = None
 
     def __init__(self, label: str, name: str | None, env: Any) -> None:
@@ -48,7 +48,9 @@ class CompiledSource:
         self.env = CompiledEnv(env)
         self.spaces, self.max_steps = self.env.spaces, env.max_steps
 
-    def open(self, count: int, worker_count: int | None, steps: float) -> HostEnvs:
+    def open(
+        self, count: int, worker_count: int | None, steps: float, guard: Any = None
+    ) -> HostEnvs:
         """For a learner that is not written in JAX."""
         from playout.envs.compiled import OnHost
 
@@ -73,6 +75,12 @@ class HostSource:
         self.spaces, self._recipe = self.envs.spaces, make
         self.spaces.stacked = _frames_stacked(env)
         self.opened: list[HostEnvs] = []
+        self.wrapper: Any = None
+
+    def wrap(self, wrapper: Any) -> None:
+        """Before it is opened: each copy will be `wrapper(copy)`."""
+        self.wrapper = wrapper
+        self.envs = Copies([wrapper(self.env, borrowed=self.is_instance)], self.spaces)
 
     @functools.cached_property
     def make(self) -> Maker | None:
@@ -91,26 +99,29 @@ class HostSource:
     @functools.cached_property
     def model(self) -> Any:
         """Its MDP, where that is known."""
-        if not isinstance(self.spaces.observation_space, gymnasium.spaces.Discrete):
+        if self.wrapper or not isinstance(self.spaces.observation_space, gymnasium.spaces.Discrete):
             return None
         from playout.envs.finite import model_of
 
         return model_of(self.env)
 
-    def open(self, count: int, worker_count: int | None, steps: float) -> HostEnvs:
+    def open(
+        self, count: int, worker_count: int | None, steps: float, guard: Any = None
+    ) -> HostEnvs:
         """`count` copies, or the fixed number that there are, for about `steps` steps in all.
 
         A second call gives copies of its own, unless their number is fixed.
         """
         if count == 1 or self.make is None:
             return self.envs
+        make = functools.partial(_wrapped, self.wrapper, self.make) if self.wrapper else self.make
         if worker_count is None:
-            with contextlib.closing(Copies([code.call(self.make)], self.spaces)) as scratch:
-                chosen = workers.workers_worth_starting(scratch, count, steps)
+            with contextlib.closing(Copies([code.call(make)], self.spaces)) as scratch:
+                chosen = workers.workers_worth_starting(scratch, count, steps, guard)
             # One that cannot travel to a worker, or be built there, still trains here.
             with contextlib.suppress(PlayoutError):
-                return self._spread(self.make, count, chosen)
-        return self._spread(self.make, count, min(worker_count or 0, count - 1))
+                return self._spread(make, count, chosen)
+        return self._spread(make, count, min(worker_count or 0, count - 1))
 
     def close(self) -> None:
         for envs in self.opened or [self.envs]:
@@ -119,11 +130,15 @@ class HostSource:
     def _spread(self, make: Maker, count: int, worker_count: int) -> HostEnvs:
         *shares, own = (len(share) for share in np.array_split(range(count), worker_count + 1))
         with workers.launched(make, self.spaces, shares) as started:
-            envs = [] if self.opened else [self.env]
+            envs = [] if self.opened else list(vars(self.envs)["envs"])
             envs += [code.call(make) for _ in range(own - len(envs))]
         local = Copies(envs, self.spaces, [self.env] if self.is_instance else [])
         self.opened.append(workers.Pool(local, started) if started else local)
         return self.opened[-1]
+
+
+def _wrapped(wrapper: Any, make: Maker) -> Any:
+    return wrapper(make())
 
 
 class AtariSource(HostSource):
@@ -137,7 +152,9 @@ class AtariSource(HostSource):
         self.max_steps = atari.most_steps(env_id)
         self.opened.append(self.envs)
 
-    def open(self, count: int, worker_count: int | None, steps: float) -> HostEnvs:
+    def open(
+        self, count: int, worker_count: int | None, steps: float, guard: Any = None
+    ) -> HostEnvs:
         self.opened.append(vector.adapt(atari.make(self.label, count), borrowed=False))
         return self.opened[-1]
 
@@ -176,6 +193,8 @@ def resolve(env: Any, twins: bool = True) -> Source:
         if attribute in gymnasium.registry and not hasattr(module, attribute):
             return _from_id(attribute, name)  # the import has registered it
         return _from_object(code.attribute(module, where, attribute), attribute, name)
+    if env in applications.NAMES:
+        return _from_object(applications.maker(env, training=twins), env, env)
     if env in MINATAR:
         from playout.envs.minatar import MinAtar
 
@@ -189,7 +208,7 @@ def resolve(env: Any, twins: bool = True) -> Source:
 
 def is_known(name: str) -> bool:
     """Whether it is an environment's name that is not code."""
-    lists = (gymnasium.registry, MINATAR, names.PROBLEMS)
+    lists = (gymnasium.registry, MINATAR, names.PROBLEMS, applications.NAMES)
     return any(name in known for known in lists) or names.is_file(name) or atari.is_game(name)
 
 
@@ -208,7 +227,8 @@ def _from_id(env_id: str, name: str) -> Source:
         if env_id.endswith(".py"):
             raise PlayoutError(f"Name the environment inside the file too: {env_id}:Name.")
         hint = "`playout list` shows the ids; your own goes as file.py:Name."
-        raise unknown("environment", env_id, [*gymnasium.registry, *names.PROBLEMS, *MINATAR], hint)
+        known = [*gymnasium.registry, *names.PROBLEMS, *MINATAR, *applications.NAMES]
+        raise unknown("environment", env_id, known, hint)
     # Our own checks cover what these two wrappers look for, at less cost a step.
     spec = dataclasses.replace(
         gymnasium.spec(env_id), order_enforce=False, disable_env_checker=True

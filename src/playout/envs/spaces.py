@@ -1,19 +1,22 @@
 """What an agent knows of an environment, and how a run folder records it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from playout.envs.actions import Actions
-from playout.envs.parts import MAX_WIDTH, Named, Part, checked_parts, width_of
+from playout.envs.parts import MAX_WIDTH, Named, Part, checked_parts, nest, width_of
 from playout.errors import PlayoutError
 
+NOTES = ("cost", "success", "intervened")
 SMALLEST_IMAGE, SMALLEST_GREY_IMAGE = 5, 16  # sides; a smaller plain matrix is likelier a table
 
 
 class Spaces:
+    notes: tuple[str, ...] = NOTES  # the numbers that are read from a step's `info`
     stacked = 1  # frames along each part's first axis, where the environment itself stacks them
 
     def __init__(self, observation_space: Any, action_space: Any, masked: bool = False) -> None:
@@ -24,7 +27,39 @@ class Spaces:
         self.mask_size = sum(self.actions.counts) if self.masked else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Spaces, (self.observation_space, self.action_space, self.masked)
+        return (
+            Spaces,
+            (self.observation_space, self.action_space, self.masked),
+            {"notes": self.notes},
+        )
+
+    def each_observation(self, parts: Sequence[np.ndarray]) -> list[Any]:
+        """Each part's [rows, ...] -> for each row, what the environment itself would give."""
+        own = [x.astype(p.space.dtype) for p, x in zip(self.observations, parts, strict=True)]
+        if not self.observations[0].path:
+            return list(own[0])
+        rows = zip(*own, strict=True)
+        return [nest(self.observation_space, self.observations, row) for row in rows]
+
+    def features(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """[rows, width], with discrete parts one-hot."""
+        columns = []
+        for part, values in zip(self.observations, parts, strict=True):
+            flat = np.reshape(values, (len(values), -1))
+            if part.discrete:
+                hot = np.zeros((len(flat), part.counts.sum()), bool)
+                starts = part.counts.cumsum() - part.counts - part.start.ravel()
+                inside = (flat + starts).clip(0, hot.shape[1] - 1)  # a last state may not be
+                np.put_along_axis(hot, inside, True, axis=1)
+                flat = hot
+            columns.append(flat)
+        return np.hstack(columns, dtype=np.float32)
+
+    def noting(self, names: Any) -> "Spaces":
+        """`names` may be anything that an environment happens to call its `measures`."""
+        if isinstance(names, list | tuple | dict) and all(isinstance(x, str) for x in names):
+            self.notes = tuple(dict.fromkeys([*self.notes, *names]))
+        return self
 
     @property
     def observation_bytes(self) -> int:

@@ -9,7 +9,16 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from playout.envs.copying import reseed_own_generators
-from playout.envs.host import Copies, EnvFault, HostEnvs, parts_in, record_type, spaces_of
+from playout.envs.host import (
+    Copies,
+    EnvFault,
+    HostEnvs,
+    note_columns,
+    number,
+    parts_in,
+    record_type,
+    spaces_of,
+)
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError, describe, where_defined
 from playout.runs.job import Stopped
@@ -69,6 +78,7 @@ class Vector:
             raise PlayoutError(f"At reset, the environment raised {describe(error)}") from error
         masked = "action_mask" in info or self.mask_method is not None
         self.spaces = Spaces(env.single_observation_space, env.single_action_space, masked)
+        self.spaces.noting(getattr(stepping.unwrapped, "measures", None))
         self.record_type = record_type(self.spaces)
 
     def reset(self, seed: int) -> np.ndarray:
@@ -102,6 +112,8 @@ class Vector:
             if self.spaces.masked:
                 self._write_last_masks(records, info.get("final_info", {}) if restarted else info)
 
+            self._write_notes(records["notes"], info, ended & restarted)
+
             if self.mode is AutoresetMode.NEXT_STEP:
                 records["skipped"], self.about_to_skip = self.about_to_skip, ended
             elif restarted:
@@ -119,6 +131,15 @@ class Vector:
     def _write(self, field: np.ndarray, observations: Any, rows: Any = ...) -> None:
         for part, column in zip(self.spaces.observations, parts_in(field), strict=True):
             column[rows] = self._shaped(part.name, part.find(observations), part.shape)[rows]
+
+    def _write_notes(self, notes: np.ndarray, info: Any, restarted: np.ndarray) -> None:
+        """Where a copy has restarted already, `info` is the new episode's."""
+        notes[:], going = np.nan, ~(restarted | self.about_to_skip)
+        for source, rows in (info, going), (info.get("final_info", {}), restarted):
+            for name, place in note_columns(self.spaces):
+                if name in source and np.shape(source[name])[:1] == (self.count,):
+                    for i in np.flatnonzero(rows & source.get(f"_{name}", True)):
+                        notes[i, place] = number(source[name][i])
 
     def _write_last_observations(self, field: np.ndarray, info: Any, ended: np.ndarray) -> None:
         if ended.any() and "final_obs" not in info:

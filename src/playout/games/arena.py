@@ -12,9 +12,10 @@ import gymnasium
 import numpy as np
 
 from playout import games
-from playout.control import backend
+from playout.control import backend, rigging
 from playout.envs import copying, sources
 from playout.envs.parts import width_of
+from playout.envs.rig import Rig
 from playout.errors import PlayoutError, unknown
 from playout.games import environments
 from playout.games.rules import checker
@@ -175,6 +176,14 @@ def _of_zoo(label: str, name: str | None, env: Any, make: Any) -> Arena:
         seats = environments.Seats.of(env)
     tables = functools.partial(environments.ZooTables, make, seats)
     return Arena(label, name, len(seats.names), seats.actions, (seats.width,), tables, seats=seats)
+
+
+def rigged(arena: Arena, settings: Any) -> Arena:
+    if not (isinstance(settings, Rig) and (settings.randomise or settings.filtered)):
+        return arena
+    if arena.source is None:
+        raise PlayoutError(f"{arena.label} is a game. Ranges and filters are for environments.")
+    return _of_source(rigging.rigged(arena.source, settings))
 
 
 def _of_source(source: sources.Source) -> Arena:

@@ -1,6 +1,6 @@
 """Environments as tables: Gymnasium's for MuZero, and PettingZoo's for a league."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -16,20 +16,6 @@ from playout.games.tables import Cut, Outcome
 from playout.runs.job import Arrays
 
 MAX_MOVES = 10_000  # of a PettingZoo game that neither ends nor is cut off
-
-
-def features(spaces: Spaces, parts: Sequence[np.ndarray]) -> np.ndarray:
-    """[rows, width], with discrete parts one-hot."""
-    columns = []
-    for part, values in zip(spaces.observations, parts, strict=True):
-        flat = np.reshape(values, (len(values), -1))
-        if part.discrete:
-            hot = np.zeros((len(flat), part.counts.sum()), bool)
-            starts = part.counts.cumsum() - part.counts - part.start.ravel()
-            np.put_along_axis(hot, flat + starts, True, axis=1)
-            flat = hot
-        columns.append(flat)
-    return np.hstack(columns, dtype=np.float32)
 
 
 def require_one_choice(spaces: Spaces) -> None:
@@ -72,7 +58,7 @@ class EnvTables(Unsaved):
         self._look()
         cut = None
         if len(rows := np.flatnonzero(path.truncated[0] & ~path.terminated[0])):
-            seen = features(self.spaces, [x[0, rows] for x in path.successor])
+            seen = self.spaces.features([x[0, rows] for x in path.successor])
             boards = self.now.rows(rows)._replace(observation=seen)
             cut = Cut(rows, boards, seen[:, None], np.ones((len(rows), 1), bool))
         return Outcome(path.reward.T, path.ended[0], cut)
@@ -81,7 +67,7 @@ class EnvTables(Unsaved):
         records, self.length = self.player.latest, self.player.length
         everything = np.ones((len(records), *self.spaces.actions.counts), bool)
         self.now = boards_of(
-            features(self.spaces, parts_in(records["observation"])),
+            self.spaces.features(parts_in(records["observation"])),
             np.zeros(len(records), np.int32),
             records["mask"] if self.spaces.masked else everything,
         )
@@ -121,7 +107,7 @@ class Seats:
         for part, values in zip(spaces.observations, parts, strict=True):
             if part.invalid(values).any():
                 raise PlayoutError(f"For {self.names[seat]}, {part.complaint}: {values[0]}")
-        flat, seats = features(spaces, parts)[0], len(self.names)
+        flat, seats = spaces.features(parts)[0], len(self.names)
         row[seat], row[seats : seats + len(flat)] = 1, flat
         if mask is None and isinstance(observation, Mapping):
             mask = observation.get("action_mask")

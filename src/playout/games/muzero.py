@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from playout.control import trees
 from playout.control.evaluation import check
 from playout.control.host_player import HostPlayer
 from playout.control.layers import Layer
@@ -125,6 +126,8 @@ class Job(alphazero.Job):
         super().__init__(brain, arena, config, start)
         self.span = self.settings.unroll + 1
         self.judge: HostPlayer | None = None
+        if arena.source:
+            self.snapshot = lambda: trees.to_arrays({"player": self.state["player"]})
 
     def loss(self, weights: Any, batch: Any, *more: Any) -> tuple[Array, dict[str, Array]]:
         """All is [batch, unroll + 1, ...]; the model takes the first `unroll` real moves."""
@@ -200,10 +203,10 @@ class Planner(Policy):
         return self._thought(parts, mask).by_action(self.brain.spec.actions)
 
     def values(self, parts: Parts, mask: Any = None) -> np.ndarray:
-        return self.brain.predict(self.weights, environments.features(self.spaces, parts))[1]
+        return self.brain.predict(self.weights, self.spaces.features(parts))[1]
 
     def _thought(self, parts: Parts, mask: Any) -> Thought:
-        seen = environments.features(self.spaces, parts)
+        seen = self.spaces.features(parts)
         legal = np.ones((len(seen), self.brain.spec.actions), bool) if mask is None else mask
         boards = environments.boards_of(seen, np.zeros(len(seen), np.int32), legal)
         return self.brain.think(self.weights, None, boards, self.simulations)

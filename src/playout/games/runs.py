@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import importlib.metadata
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,8 @@ import jax
 import numpy as np
 
 from playout import agents, games
-from playout.control import backend, trees
+from playout.control import backend, rigging, trees
+from playout.envs.rig import Rig
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError
 from playout.games import arena as arenas
@@ -26,6 +26,7 @@ from playout.runs.folder import RunFolder
 from playout.runs.job import Job
 from playout.runs.plan import Plan
 from playout.runs.settings import build, declared, to_json
+from playout.runs.sitting import earlier_run
 
 LIBRARIES = ("jax", "numpy", "open-spiel", "pgx")
 PLAIN = ("alphazero", "clone")  # their networks are a policy and a value, and nothing else
@@ -42,6 +43,8 @@ def new_job(
     if setup.seeds > 1:
         raise PlayoutError(f"{algorithm} trains one seed at a time. Give each run its own --seed.")
     with arenas.opened(env, setup.engine == "auto") as arena:
+        given = given | (rig := rigging.chosen(given, {}) if algorithm == "muzero" else {})
+        arena = arenas.rigged(arena, build(Rig, rig))
         method, spec = games.method(algorithm), arena.survey()
         if objection := method.Brain.objection(spec, arena):
             raise PlayoutError(f"On {arena.label}, {algorithm} {objection}")
@@ -64,6 +67,7 @@ def new_job(
             details,
             {name: importlib.metadata.version(name) for name in LIBRARIES},
         )
+        config.sign(settings)
         brain = method.Brain(spec, settings)
         yield method.Job(brain, arena, config, _start(brain)), config
 
@@ -72,20 +76,24 @@ def new_job(
 def resumed_job(
     folder: RunFolder, config: Config, env: Any, trust: bool, **again: Any
 ) -> Iterator[Job]:
-    for name in (name for name, value in again.items() if value is not None):
-        raise PlayoutError(f"{name} does not apply to a game's run. Leave it out.")
     with arenas.opened(env, config.setup.engine == "auto") as arena:
         brain = brain_of(folder, config)
         brain.spec.require_match(arena, "This run")
+        brain.settings = config.with_code(brain.settings, again, trust)
+        config.sign(brain.settings)
+        arena = arenas.rigged(arena, brain.settings)
         if not (isinstance(env, str) and env == config.environment.name):
             config.environment = Environment.trusted(arena.label, arena.name)
         start = None if folder.checkpoint_file.exists() else _start(brain)
         yield games.method(config.algorithm).Job(brain, arena, config, start)
 
 
-def load(folder: RunFolder, config: Config, env: Any, trust: bool, which: str = "player") -> Any:
+def load(
+    folder: RunFolder, config: Config, env: Any, trust: bool, which: str = "player", **again: Any
+) -> Any:
     """A Player or, for an environment, a Policy."""
     brain = brain_of(folder, config)
+    brain.settings = config.with_code(brain.settings, again, trust)
     weights = weights_of(folder, brain, which)
     with folder.reading(folder.config_file):
         if "spaces" in config.details:
@@ -150,9 +158,7 @@ def _settings(
 
 def _inherited(algorithm: str, arena: Arena, spec: Spec, given: dict[str, Any]) -> Any:
     """The scales and the network's shape come with the weights."""
-    if not isinstance(given["init"], str | os.PathLike):
-        raise PlayoutError(f"init must be a run's folder, not {given['init']!r}.")
-    folder = RunFolder(given["init"])
+    folder = earlier_run(given["init"])
     config = folder.read_config()
     brain = brain_of(folder, config)
     brain.spec.require_match(arena, str(folder.path))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from playout.envs.rig import Rig
 from playout.runs.settings import changed, setting
 
 
@@ -53,7 +54,7 @@ class AlphaZero(Replayed):
 
 
 @dataclass(frozen=True)
-class MuZero(AlphaZero):
+class MuZero(AlphaZero, Rig):
     simulations: int = changed(AlphaZero, "simulations", 16)
     gamma: float = changed(SelfPlay, "gamma", 0.997)
     batch_size: int = changed(Learning, "batch_size", 256)
@@ -97,7 +98,9 @@ class League(SelfPlay):
 class Matchplay:
     """How a game's run is scored."""
 
-    against: Any = setting(None, "random, mcts, mcts:N, start, a run, or an engine (random)")
+    against: Any = setting(
+        None, "baseline or file.py:Name; in a game, random, mcts, start, a run or an engine"
+    )
     simulations: int | None = setting(None, "a move; 0 is the bare network", low=0, high=10**6)
     opening: int | None = setting(None, "random moves that each pair of games shares", low=0)
     move_seconds: float | None = setting(None, "for a UCI or USI engine (0.05)", positive=True)

@@ -11,7 +11,7 @@ from playout.runs.config import Config
 from playout.runs.folder import RunFolder
 from playout.runs.plan import Plan
 from playout.runs.progress import waiting
-from playout.runs.settings import build, declared
+from playout.runs.settings import build, declared, split
 from playout.runs.sitting import Folder, Run, Sitting, given_again
 
 if TYPE_CHECKING:
@@ -41,9 +41,7 @@ def train(
     sitting = Sitting(quiet, load, {"data": data, "eval_data": eval_data, "reward": reward})
     if method not in kinds.METHODS:
         raise unknown("method", method, kinds.METHODS)
-    known = [*declared(Plan), *declared(kinds.METHODS[method][0])]
-    for name in settings.keys() - known:
-        raise unknown("setting", name, known)
+    split(settings, declared(Plan), declared(kinds.METHODS[method][0]))
     plan = build(Plan, {name: settings.pop(name, None) for name in declared(Plan)})
     chosen = kinds.chosen(method, settings)
     if isinstance(chosen, kinds.Online) and not reward:

@@ -70,6 +70,8 @@ def attribute(module: ModuleType, where: str, name: str) -> Any:
 
 def given(setting: str, value: Any) -> Given:
     """The function or class that a setting is, or names."""
+    if isinstance(value, Given):
+        return value
     name = name_of(value)
     if isinstance(value, str):
         if not is_code(value):

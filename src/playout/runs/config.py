@@ -1,7 +1,7 @@
 """What config.json holds: all that is needed to rebuild a run, other than its checkpoint."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from playout import __version__
@@ -11,7 +11,9 @@ from playout.runs.plan import Plan
 from playout.runs.settings import UNNAMED, Given, build, setting
 
 LIVE = "live use"  # the environment of a bandit
-CODE = ("network", "expert")  # the settings that are a user's code
+# The settings that are a user's code: those that a policy needs, and all.
+POLICY_CODE = ("network", "controller", "veto", "barrier", "dynamics")
+CODE = (*POLICY_CODE, "expert")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Config:
         `trust` is None where the user has no way to say it.
         """
         if again is not None:
-            return again if isinstance(again, Given) else code.given(setting, again)
+            return code.given(setting, again)
         name = str(self.settings[setting])
         how = f"Give it again: --{setting} file.py:Name ({setting}=... in Python)."
         if name == UNNAMED:
@@ -88,6 +90,15 @@ class Config:
             return code.given(setting, name)
         except PlayoutError as error:
             raise PlayoutError(f"{error}\n{how}") from error
+
+    def with_code(self, settings: Any, again: dict[str, Any], trust: bool) -> Any:
+        """`again` has each setting whose code is needed: None, or that code given once more."""
+        for name in again:
+            if self.settings.get(name) is not None:
+                settings = replace(settings, **{name: self.code(name, again[name], trust)})
+            elif again[name] is not None:
+                raise PlayoutError(f"This run has no {name} of your own. Leave that out.")
+        return settings
 
     def sign(self, settings: Any) -> None:
         """Records the code among `settings` as chosen by this user."""
@@ -126,3 +137,9 @@ class Evaluation:
     seed: int = setting(0, "chooses the episodes, which training never saw", low=0, high=2**32 - 1)
     sample: bool = setting(False, "draw actions from the policy instead of taking its best")
     max_steps: int | None = setting(None, "give up on an episode after this many steps", low=1)
+    randomise: tuple[str, ...] | None = setting(
+        None, "NAME=LOW:HIGH, in place of that range in training; alone, it turns them all off"
+    )
+    sweep: tuple[str, ...] | None = setting(
+        None, "NAME or NAME=LOW:HIGH to vary, and see where it breaks; alone, all that training did"
+    )

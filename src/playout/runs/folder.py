@@ -1,4 +1,4 @@
-"""The run folder: config.json, metrics.jsonl and checkpoint.safetensors.
+"""The run folder: config.json, metrics.jsonl, checkpoint.safetensors and snapshots/.
 
 The checkpoint is the one commit point. It is replaced atomically and records how long the log was,
 so whatever a killed run wrote after it is cut off on resuming and written again.
@@ -27,6 +27,7 @@ from playout.runs.plan import Position
 
 FORMAT = 1
 MAX_CONFIG_BYTES = 2**28  # room for the names of millions of states
+SNAPSHOTS, MAX_SNAPSHOT_BYTES = 10, 2**26  # the latest that are kept, and the largest
 
 
 class RunFolder:
@@ -131,11 +132,33 @@ class RunFolder:
         with self.writing(), self.log_file.open("ab") as file:
             os.fsync(file.fileno())
             position.log_bytes = file.tell()
+        self._write(self.checkpoint_file, position, arrays)
+
+    def keep(self, position: Position, arrays: Arrays) -> None:
+        """An earlier policy, for an audit."""
+        if sum(array.nbytes for array in arrays.values()) > MAX_SNAPSHOT_BYTES:
+            return
+        with self.writing():
+            (home := self.path / "snapshots").mkdir(exist_ok=True)
+            self._write(home / f"{position.step}.safetensors", position, arrays)
+            for _, old in self.snapshots(position.step + 1)[:-SNAPSHOTS]:
+                old.checkpoint_file.unlink()
+
+    def snapshots(self, before: int) -> list[tuple[int, "RunFolder"]]:
+        """In order: each one's step, and this folder with it as the checkpoint."""
+        found = {}
+        for file in self.path.glob("snapshots/*.safetensors"):
+            if file.stem.isdecimal() and int(file.stem) < before:
+                view = found[int(file.stem)] = RunFolder(self.path)
+                view.checkpoint_file = file
+        return sorted(found.items())
+
+    def _write(self, file: Path, position: Position, arrays: Arrays) -> None:
         # safetensors writes an array's memory as it lies, whatever its strides.
         tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         metadata = {"position": json.dumps(asdict(position))}
         with self.writing():
-            replace_file(self.checkpoint_file, lambda path: _write_tensors(path, tensors, metadata))
+            replace_file(file, lambda path: _write_tensors(path, tensors, metadata))
 
     def load(self, prefix: str | tuple[str, ...] = "") -> tuple[Position, dict[str, np.ndarray]]:
         """The checkpoint's position, and its arrays whose names start with `prefix`."""

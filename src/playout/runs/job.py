@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+
+from playout.runs.text import shown
 
 Row = dict[str, Any]
 Arrays = Mapping[str, np.ndarray]
@@ -49,6 +51,8 @@ class Score:
     seeds: tuple[float, ...]  # each seed's mean
     unfinished: int = 0  # episodes that were cut off because they did not end
     exact: Exact | None = None
+    measures: dict[str, Any] = field(default_factory=dict)  # means of cost, success and the like
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # theirs, over episodes
 
     def __str__(self) -> str:
         over = f"{self.episodes} episodes"
@@ -57,6 +61,8 @@ class Score:
         text = f"{self.mean:,.2f} (95% interval {self.low:,.2f} to {self.high:,.2f}, {over})"
         if self.unfinished:
             text += f"; {self.unfinished} did not end and count as far as they got (see max_steps)"
+        for name, (low, high) in self.intervals.items():
+            text += f"\n{shown(name)}: {self.measures[name]:z,.4g} ({low:z,.4g} to {high:z,.4g})"
         return f"{text}\n{self.exact}" if self.exact else text
 
     def report(self) -> str:
@@ -74,7 +80,8 @@ class Verdict:
 class Job(Protocol):
     """Training that moves in rounds and, given a step and a checkpoint, can go on from there.
 
-    Progress draws the returns in its rows, or the measure that it names as `follow`.
+    Progress draws the returns in its rows, or the measure that it names as `follow`. If it has a
+    `snapshot`, which is the part of `save` that loading needs, some earlier ones are kept too.
     """
 
     round_steps: int

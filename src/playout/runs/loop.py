@@ -89,6 +89,9 @@ class _Loop:
         steps = min(plan.steps_left(at), size * MAX_ROUNDS)
         if plan.until is not None:
             steps = min(steps, at.evaluate_at - at.step)
+        snapshot, due = getattr(self.job, "snapshot", None), size * _milestone(at.step // size)
+        if snapshot:
+            steps = min(steps, due - at.step)
         rounds = min(math.ceil(steps / size), 1 + int(ADVANCE_SECONDS / self.round_seconds))
         began = self.clock()
         schedule = [plan.progress(at.step + size * i, began) for i in range(rounds)]
@@ -102,6 +105,8 @@ class _Loop:
         self.round_seconds = max(took / len(rows), 1e-9)
         if plan.steps_left(at) <= 0:
             at.evaluate_at = at.step
+        if snapshot and at.step == due:
+            self.folder.keep(at, snapshot())
         self.progress.update(rows)
 
     def evaluate(self) -> None:
@@ -143,6 +148,12 @@ class _Loop:
                 f"{error}\nThe run is saved as it was at step {self.at.step:,}; "
                 f"`playout resume {self.folder.path}` goes on from there."
             ) from error
+
+
+def _milestone(rounds: int) -> int:
+    """The next of 2, 3, 4, 6, 8, 12, ..., which suit a run of any length."""
+    half = 2 ** max(rounds.bit_length() - 2, 0)
+    return max((rounds // half + 1) * half, 2)
 
 
 @contextlib.contextmanager

@@ -5,8 +5,10 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from playout.errors import PlayoutError, unknown
 
@@ -68,6 +70,14 @@ def build(cls: type[S], values: Mapping[str, Any]) -> S:
     return cls(**{k: _checked(fields[k], v) for k, v in values.items() if v is not None})
 
 
+def split(values: Mapping[str, Any], *groups: Collection[str]) -> list[dict[str, Any]]:
+    """The values that belong to each group of names. Any other is refused."""
+    known = [name for group in groups for name in group]
+    for name in values.keys() - known:
+        raise unknown("setting", name, known)
+    return [{name: x for name, x in values.items() if name in group} for group in groups]
+
+
 def to_json(settings: Any) -> dict[str, Any]:
     """A value that was given as a Python object is only noted as such."""
     plain = (bool, int, float, str, tuple, type(None))
@@ -81,7 +91,7 @@ def _checked(field: dataclasses.Field[Any], value: Any, kind: Any = None) -> Any
         return value
     if kind is tuple:
         if isinstance(value, Mapping):  # as the command line spells it
-            value = [f"{key}={item}" for key, item in value.items()]
+            value = [f"{key}={':'.join(map(str, np.ravel(item)))}" for key, item in value.items()]
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_checked(field, item, item_kind(field)) for item in items)
     if kind is str:

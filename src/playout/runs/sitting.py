@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from playout.errors import PlayoutError
 from playout.runs.config import Config
 from playout.runs.folder import RunFolder
 from playout.runs.job import Job, Score
@@ -53,6 +54,12 @@ def given_again(run: Folder, **objects: Any) -> dict[str, Any]:
     """Each object as it is given now, or else as a Run remembers it."""
     earlier = run.given if isinstance(run, Run) else {}
     return {name: earlier.get(name) if now is None else now for name, now in objects.items()}
+
+
+def earlier_run(init: Any) -> RunFolder:
+    if not isinstance(init, str | os.PathLike):
+        raise PlayoutError(f"init must be a run's folder, not {init!r}.")
+    return RunFolder(init)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from playout.control.demonstrations import faults, illegal
+from playout.control.answers import raw_actions
 from playout.envs.host import HostEnvs, parts_in
-from playout.envs.parts import nest
-from playout.errors import PlayoutError, describe, where_defined
+from playout.errors import PlayoutError, describe
 
 
 class Expert:
@@ -29,33 +28,9 @@ class Expert:
         return raw, memory
 
     def actions(self, parts: Sequence[np.ndarray], masks: np.ndarray) -> np.ndarray:
-        spaces, actions = self.spaces, self.spaces.actions
-        own = [x.astype(p.space.dtype) for p, x in zip(spaces.observations, parts, strict=True)]
+        rows = zip(self.spaces.each_observation(parts), masks, strict=True)
         try:
-            answers = [
-                self.function(
-                    nest(spaces.observation_space, spaces.observations, row),
-                    *[mask] * self.takes_mask,
-                )
-                for *row, mask in zip(*own, masks, strict=True)
-            ]
+            answers = [self.function(seen, *[mask] * self.takes_mask) for seen, mask in rows]
         except Exception as error:
             raise PlayoutError(f"The expert raised {describe(error)}") from error
-        try:
-            columns = [
-                np.array([part.find(one) for one in answers], float) for part in actions.parts
-            ]
-            columns = [
-                part.rows_of(x, len(answers))
-                for part, x in zip(actions.parts, columns, strict=True)
-            ]
-            for _, cause in faults(actions.parts, columns, bounded=False):
-                raise PlayoutError(cause)
-            raw = actions.encode(columns)
-            for _, cause in illegal(actions, raw, masks):
-                raise PlayoutError(cause)
-        except (ValueError, TypeError) as error:
-            raise PlayoutError(
-                f"In the expert's answer, {error}.{where_defined(self.function)}"
-            ) from None
-        return raw
+        return raw_actions(self.spaces.actions, answers, "expert", self.function, masks)

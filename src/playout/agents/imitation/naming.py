@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from playout.control.demonstrations import Demonstrations, faults, illegal
+from playout.control.answers import faults, illegal
+from playout.control.demonstrations import Demonstrations
 from playout.envs.parts import Part, Path
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError

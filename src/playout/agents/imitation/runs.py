@@ -33,6 +33,8 @@ def configure(
     preset: dict[str, Any],
 ) -> tuple[Any, Plan, dict[str, Any]]:
     settings = deep.settings_for(algorithm, source.spaces, given, preset)
+    if settings.residual:
+        raise PlayoutError(f"{algorithm} copies whole actions, so it cannot learn a residual.")
     copies = copies_for(source, setup.seeds, given.get("num_envs"), settings.num_envs)
     settings = dataclasses.replace(settings, num_envs=copies)
     drawn = settings.batch_size * settings.updates

@@ -27,6 +27,8 @@ class TabularJob:
     def save(self) -> Arrays:
         return {**self.learners.to_arrays(), "longest_episode": np.array(self.longest)}
 
+    snapshot = save
+
     def restore(self, step: int, arrays: Arrays | None) -> None:
         if arrays is not None:
             self.learners.restore(arrays)
@@ -108,7 +110,10 @@ class HostJob(TabularJob):
         )
         ended, total, length = map(player.by_seed, (path.ended, path.total, path.length))
         sums = [(ended * x).sum(axis=(1, 2)) for x in (1, total, length)]
-        return self._rows(np.stack([*sums, (ended * length).max(axis=(1, 2))], axis=-1)[:, None])
+        [row] = self._rows(np.stack([*sums, (ended * length).max(axis=(1, 2))], axis=-1)[:, None])
+        if self.learners.settings.filtered:
+            row["interventions"] = int(path.notes["intervened"].sum())
+        return [row]
 
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
         policies = self.policies()

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from playout.agents.tabular import state
+from playout.envs.rig import Rig
 from playout.runs.settings import setting
 
 
 @dataclass(frozen=True)
-class Common:
+class Common(Rig):
     rule: ClassVar[int]
     gamma: float = setting(0.99, "discount", low=0, high=1)
     learning_rate: float | None = setting(

@@ -1,0 +1,1 @@
+"""Tasks on simulators, each with a classical baseline. `envs/applications.py` names them."""

@@ -1,0 +1,1 @@
+"""Checks what a trained policy does, independently of its reward."""
