@@ -9,7 +9,7 @@ import numpy as np
 
 import playout
 
-CAMERA = dict(observation_shape=(48, 48), stack_size=1, weights=[0.3, 0.59, 0.11], scaling=2.0)
+CAMERA = dict(observation_shape=(48, 48), stack_size=1, weights=[0.3, 0.59, 0.11], scaling=2.5)
 CONFIG = dict(
     observation=dict(type="GrayscaleObservation", **CAMERA), other_vehicles=0, duration=20
 )
@@ -48,5 +48,5 @@ def demonstrations(steps, seed=0):
 
 
 if __name__ == "__main__":
-    run = playout.clone(demonstrations(4000), Track, steps=100_000)
+    run = playout.clone(demonstrations(10_000), Track, steps=400_000)
     print(playout.evaluate(run, episodes=20))
