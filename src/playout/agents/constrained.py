@@ -13,7 +13,7 @@ from playout.agents.policy_gradient import RETURNS_MEMORY, Sample
 from playout.agents.ppo import PPO
 from playout.control.agent import Measures, State
 from playout.control.backend import ENVS, SHARED
-from playout.control.evaluation import CONFIRM_EPISODES, check, episode_limit, play_episodes
+from playout.control.evaluation import CONFIRM_EPISODES, episode_limit, play_episodes
 from playout.control.job import ControlJob
 from playout.control.models import Weights
 from playout.control.normalisers import Moments
@@ -142,11 +142,7 @@ class ConstrainedJob(ControlJob):
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
         if until is not None and step > self.tested:
             self._test(step)
-        verdict = check(
-            self.judge, self._placed(self.chosen), step, until, self.max_steps, self.longest, stop
-        )
-        if self.judge is self.collector:
-            self.collector.restart(TRAINING, step)
+        verdict = super().evaluate(step, until, stop)
         return Verdict(verdict.score, verdict.holds and not self.record[:, 0].any(), verdict.cost)
 
     def _test(self, step: int) -> None:
@@ -169,6 +165,9 @@ class ConstrainedJob(ControlJob):
         aim = np.minimum(change * budget.aim, AIM * allowed).astype(np.float32)
         self.state = self.state._replace(own=self.grid.put(budget._replace(aim=aim), SHARED))
         self.tested = step
+
+    def _judged(self) -> Any:
+        return self._placed(self.chosen)
 
     def _placed(self, weights: Any) -> Any:
         return jax.device_put(weights, jax.devices()[0])

@@ -32,8 +32,7 @@ class AgentJob:
         self.longest = 0  # of the episodes seen in training
 
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
-        weights = on_one_device(self.state.weights)
-        return check(self.judge, weights, step, until, self.max_steps, self.longest, stop)
+        return check(self.judge, self._judged(), step, until, self.max_steps, self.longest, stop)
 
     def save(self) -> Arrays:
         return trees.to_arrays(self._saved())
@@ -41,6 +40,10 @@ class AgentJob:
     def snapshot(self) -> Arrays:
         policy = {"agent": {"weights": self.state.weights}}
         return trees.to_arrays(policy | {"longest_episode": np.int64(self.longest)})
+
+    def _judged(self) -> Any:
+        """The weights that a user would load."""
+        return on_one_device(self.state.weights)
 
     def _saved(self) -> dict[str, Any]:
         return {"agent": self.state, "longest_episode": np.int64(self.longest)}
