@@ -27,7 +27,7 @@ def loss(ends):
 TASKS = {
     "Quadruped": (8, 1, loss),
     "Humanoid": (16, 1, loss),
-    "DroneRace": (128, 1, lap),
+    "DroneRace": (512, 1, lap),
     "DataCentre": (1, 16, loss),
     "Tokamak": (128, 1, loss),
     **dict.fromkeys(("Highway", "Merge", "Junction"), (16, 20, loss)),

@@ -42,6 +42,8 @@ class Motorway:
         targets = self.speeds[np.clip(level + np.array([0, 0, 0, 1, -1]), 0, 2)]
         theirs = y + beside
         heading_for = theirs + np.clip(RESPONSE * 2 * (drift + sliding), -LANE, LANE)
+        merging = abs(theirs - LANE * self.lanes) < 0.7 * LANE  # on a slip road, and must cut in
+        heading_for = np.where(merging, heading_for.clip(max=LANE * (self.lanes - 1)), heading_for)
         along = gap[:, None] + (speed + gaining)[:, None] * TIMES
         along = along - travelled(speed, targets)[:, None]
         across = theirs[:, None] + (heading_for - theirs)[:, None] * SETTLED

@@ -45,7 +45,9 @@ def model(robot: Robot, ground: int, dressed: bool = False) -> Any:
     floor = spec.geom("floor")
     floor.type, floor.hfieldname, floor.material = mujoco.mjtGeom.mjGEOM_HFIELD, "bumps", ""
     floor.pos, floor.rgba = (0, 0, -BUMPS / 2), (0.62, 0.55, 0.45, 1)
-    spec.option.timestep, spec.option.iterations = 0.005, 3
+    # With fewer iterations, or a pyramid of friction, the solver's errors trip it on slick ground.
+    spec.option.timestep, spec.option.iterations, spec.option.ls_iterations = 0.005, 20, 20
+    spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.option.disableflags, spec.memory = 0, 2**20
     for part in spec.sensors:
