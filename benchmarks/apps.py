@@ -8,6 +8,8 @@ from pathlib import Path
 from harness import HERE, playout_command, run, run_parts, table
 
 UNSEEN = "mass=1.31:1.45", "friction=0.28:0.34", "action_delay=3"
+MILD = "strength=0.85:1.15", "push=0:0.3", "sensor_noise=0:0.02"  # within training's ranges
+WORLDS = {"unseen": UNSEEN, "unseen, mild": UNSEEN + MILD, "heavy and late": UNSEEN[::2] + MILD}
 LOOSEN = "--entropy-weight", 0.03, "--learning-rate", 1e-3  # a copy is too sure to explore
 
 
@@ -40,9 +42,10 @@ def walking(name):
     def part(results, args, scratch):
         beside_baseline(name, 100)(results, args, scratch)
         folder = trained(results, args, name, "ppo", name)
-        judged(
-            results, args, folder, "unseen", 100, "--against", "baseline", "--randomise", *UNSEEN
-        )
+        for what, ranges in WORLDS.items():
+            judged(
+                results, args, folder, what, 200, "--against", "baseline", "--randomise", *ranges
+            )
 
     return part
 
@@ -55,7 +58,8 @@ def unrandomised(results, args, scratch):
     ranges = preset_for("ppo", "Quadruped")["randomise"]
     judged(results, args, folder, "its own world", 100)
     judged(results, args, folder, "as trained", 100, "--randomise", *ranges)
-    judged(results, args, folder, "unseen", 100, "--randomise", *ranges, *UNSEEN)
+    for what, others in WORLDS.items():
+        judged(results, args, folder, what, 200, "--randomise", *ranges, *others)
 
 
 def driving(name):
@@ -63,8 +67,7 @@ def driving(name):
         driver = f"playout.apps.driving:{name.lower()}_driver"
         copy = trained(results, args, f"{name}Copy", "dagger", name, "--expert", driver)
         folder = trained(results, args, name, "ppo", name, "--init", copy, *LOOSEN)
-        judged(results, args, folder, "highway-env", 500)
-        judged(results, args, folder, "same starts", 100, "--against", "baseline", "--seed", 1)
+        judged(results, args, folder, "highway-env", 500, "--against", "baseline")
 
     return part
 

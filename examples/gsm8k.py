@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 
 import playout
-from playout.report import plots
+from playout.reporting import plots
 
 
 def picture(run, title: str):

@@ -9,8 +9,9 @@ import playout
 SOURCE = Path(playout.__file__).parent
 # Imports point down this list. The command line is a client of the Python interface.
 LAYERS = [
-    "__main__", "cli", "__init__", "api", "bandit", "demos", "apps", "report", "auditing", "lm",
-    "games", "agents", "control", "envs", "exact", "runs", "maths", "errors",
+    "__main__", "cli", "__init__", "gym", "tuning", "results", "api", "bandit", "demos", "apps",
+    "reporting", "exporting", "checking", "auditing", "lm", "games",
+    "agents", "control", "envs", "exact", "runs", "maths", "errors",
 ]  # fmt: skip
 FILES = {
     ".".join(file.relative_to(SOURCE).with_suffix("").parts): file for file in SOURCE.rglob("*.py")

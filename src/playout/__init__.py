@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from playout.exact.planning import Solution
     from playout.games.player import Player
     from playout.games.rules.contract import Game, JaxGame
+    from playout.results import export, report, watch
     from playout.runs.job import Score
     from playout.runs.sitting import Run
+    from playout.tuning import tune
 
 __all__ = [
     "MDP", "Bandit", "Env", "Game", "JaxGame", "Player", "PlayoutError", "Policy", "Run", "Score",
-    "Solution", "Step", "audit", "bandit", "check", "clone", "evaluate", "lm", "load", "resume",
-    "solve", "train",
+    "Solution", "Step", "audit", "bandit", "check", "clone", "evaluate", "export", "lm", "load",
+    "report", "resume", "solve", "train", "tune", "watch",
 ]  # fmt: skip
 # Loaded on first use, so that a command or a worker imports only the framework that it needs.
 _HOMES = {
@@ -38,6 +40,8 @@ _HOMES = {
     "Score": "runs.job",
     "Solution": "exact.planning",
     "Step": "envs.contract",
+    "tune": "tuning",
+    **dict.fromkeys(("export", "report", "watch"), "results"),
 }
 
 

@@ -1,20 +1,25 @@
 """The functions that users call. Each imports a framework only once it needs one."""
 
+import contextlib
 import importlib
 import os
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from playout import agents, games, lm
 from playout.auditing.settings import Auditing
 from playout.errors import PlayoutError, unknown
+from playout.runs import settings_file, team
 from playout.runs.config import CODE, POLICY_CODE, Config, Evaluation, Setup
-from playout.runs.folder import RunFolder
+from playout.runs.folder import AUDIT, RunFolder
 from playout.runs.job import Score
 from playout.runs.plan import Plan
 from playout.runs.progress import waiting
 from playout.runs.settings import build, declared, split
 from playout.runs.sitting import Folder, Run, Sitting, given_again
+from playout.runs.team import Launch
+from playout.runs.tracking import TENSORBOARD, Callback
 
 if TYPE_CHECKING:
     from playout.auditing.findings import Audit
@@ -31,34 +36,40 @@ def train(
     minutes: float | None = None,
     until: float | None = None,
     out: Folder | None = None,
+    config: Folder | None = None,
     quiet: bool = False,
+    tensorboard: bool = False,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Run:
     """Trains `algorithm` on `env` until the first of `steps`, `minutes` and `until` is met.
 
     `env` is a Gymnasium id, `file.py:Name`, `module:Name`, an instance, a class, a function that
     makes one, or a vector environment. `settings` are `seed`, `seeds`, `engine`, `workers`,
-    `preset` and the algorithm's own, which `playout train ALGORITHM --help` lists.
+    `preset` and the algorithm's own, which `playout train ALGORITHM --help` lists. `config`
+    is a TOML file of more. `callback` gets each row of the log; by returning False it ends the run.
     """
     if algorithm not in (algorithms := agents.ALGORITHMS | games.METHODS):
         raise unknown("algorithm", str(algorithm), algorithms)
     home: Any = games if games.serves(algorithm, env) else agents
-    inherited = given_again(settings.get("init", ""), **{x: settings.get(x) for x in POLICY_CODE})
-    sitting = Sitting(quiet, load, {name: settings.get(name) for name in CODE} | inherited)
-    if home is games and not isinstance(env, str):
-        sitting.given["env"] = env
-    split(settings, declared(Plan), declared(Setup), declared(home.settings_class(algorithm)))
-    given = {name: value for name, value in settings.items() if value is not None}
-    setup = build(Setup, {name: given.pop(name, None) for name in declared(Setup)})
-    plan = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
+    limits = {"steps": steps, "minutes": minutes, "until": until}
+    settings = settings_file.with_file(config, algorithm, settings | limits)
+    kinds = Plan, Setup, Launch, home.settings_class(algorithm)
+    limits, asked, launch, given = split(settings, *map(declared, kinds))
+    plan, setup = build(Plan, limits), build(Setup, asked)
+    inherited = given_again(given.get("init", ""), **{x: given.get(x) for x in POLICY_CODE})
+    objects = {name: given.get(name) for name in CODE} | inherited
+    objects |= {} if isinstance(env, str) else {"env": env}
     if out is not None:
         RunFolder(out).require_no_run()
 
-    with _runs(home).new_job(algorithm, env, setup, plan, given) as (job, config):
-        name = f"{algorithm}-{config.environment.label}"
-        folder = RunFolder.numbered(name) if out is None else RunFolder(out)
-        with folder.created(config):
-            return sitting.end(folder, config, *sitting.train(job, folder, config))
+    with team.working(_team(launch, algorithm, home)):
+        sitting = Sitting(quiet, load, objects, tensorboard, callback)
+        with _runs(home).new_job(algorithm, env, setup, plan, given) as (job, made):
+            name = f"{algorithm}-{made.environment.label}"
+            folder = RunFolder.numbered(name) if out is None else RunFolder(out)
+            with folder.created(made):
+                return sitting.end(folder, made, *sitting.train(job, folder, made))
 
 
 def clone(demonstrations: Any, env: Any, **settings: Any) -> Run:
@@ -82,6 +93,8 @@ def resume(
     reward: Any = None,
     trust: bool = False,
     quiet: bool = False,
+    tensorboard: bool = False,
+    callback: Callback | None = None,
     **code: Any,
 ) -> Run:
     """Goes on from a run's last checkpoint. `steps` and `minutes` are new totals.
@@ -90,11 +103,18 @@ def resume(
     `data`, `eval_data` and `reward`, are needed where they were objects, or their file has moved.
     """
     inputs = {"model": model, "data": data, "eval_data": eval_data, "reward": reward}
+    launch = {name: code.pop(name, None) for name in declared(Launch)}
     given = (again := _code(run, CODE, code)) | given_again(run, **inputs)
-    sitting, folder = Sitting(quiet, load, given), RunFolder(run)
-    asked = build(Plan, {"steps": steps, "minutes": minutes, "until": until})
-    folder.read_config()  # a folder that is no run must not gain a lock file
-    with folder.locked():
+    asked, folder = (
+        build(Plan, {"steps": steps, "minutes": minutes, "until": until}),
+        RunFolder(run),
+    )
+    config = folder.read_config()  # a folder that is no run must not gain a lock file
+    home = games if games.made(config) else agents
+    crew = lm.joined(quiet) if lm.made(config) else _team(launch, config.algorithm, home)
+    with team.working(crew), folder.locked():
+        tensorboard = tensorboard or (folder.path / TENSORBOARD).is_dir()
+        sitting = Sitting(quiet, load, given, tensorboard, callback)
         config = folder.read_config()
         if folder.checkpoint_file.exists():
             sitting.at, sitting.arrays = folder.load()
@@ -104,13 +124,12 @@ def resume(
             at.reached, at.evaluate_at = False, at.step
         config.plan = plan
         if lm.made(config):
-            _refuse("a language model's run", env=env, **code)
+            _refuse("a language model's run", env=env, **code, **launch)
             return lm.resume(sitting, folder, config, trust)
         _refuse("this run", **inputs)
         given |= given_again(run, env=env)
-        env = config.environment.loadable(trust) if given["env"] is None else given["env"]
-        runs = _runs(games if games.made(config) else agents)
-        with runs.resumed_job(folder, config, env, trust, **again) as job:
+        env = environment_of(run, config, env, trust)
+        with _runs(home).resumed_job(folder, config, env, trust, **again) as job:
             return sitting.end(folder, config, *sitting.train(job, folder, config))
 
 
@@ -124,7 +143,7 @@ def load(
     """
     folder = RunFolder(run)
     config = folder.read_config()
-    if config.algorithm == "bandit":
+    if config.algorithm.startswith("bandit"):
         from playout.exact.bandits.live import Bandit
 
         return Bandit.load(run)
@@ -202,8 +221,16 @@ def audit(
     `load`; for a language model, `judge`, `data`, `max_kl`, `episodes` and `seed`.
     """
     asked, code = split(settings, declared(Auditing), POLICY_CODE)
-    how, folder = build(Auditing, asked), RunFolder(run)
-    config = folder.read_config()
+    found = _audited(run, folder := RunFolder(run), env, trust, quiet, asked, code)
+    with contextlib.suppress(PlayoutError):  # the folder may not be ours to write in
+        folder.note(AUDIT, asdict(found) | {"step": folder.load(())[0].step})
+    return found
+
+
+def _audited(
+    run: Folder, folder: RunFolder, env: Any, trust: bool, quiet: bool, asked: Any, code: Any
+) -> "Audit":
+    how, config = build(Auditing, asked), folder.read_config()
     if lm.made(config):
         from playout.auditing import language
 
@@ -228,10 +255,18 @@ def audit(
 
 
 def check(game: Any) -> dict[str, Any]:
-    """Plays a game at random, raises on a broken rule, and says which methods can train on it."""
-    from playout.games import judging
+    """Plays an environment or a game at random.
 
-    return judging.examine(game)
+    An environment's `findings` each have their fix, and an `algorithm` is recommended. A game
+    raises on a broken rule, and otherwise says which `methods` can train on it.
+    """
+    if games.is_game(game, or_made=True):
+        from playout.games import judging
+
+        return judging.examine(game)
+    from playout import checking
+
+    return checking.examine(game)
 
 
 def solve(
@@ -259,6 +294,23 @@ def solve(
     return planning.solve(sources.resolve(mdp, log, **grid), how, policy)
 
 
+def environment_of(run: Folder, config: Config, env: Any, trust: bool) -> Any:
+    """The one that is given, or else the run's own."""
+    env = given_again(run, env=env)["env"]
+    return config.environment.loadable(trust) if env is None else env
+
+
+def _team(launch: dict[str, Any], algorithm: str, home: Any) -> team.Team:
+    asked = build(Launch, launch)
+    if home is agents and algorithm not in agents.DEEP:
+        if asked != Launch():
+            raise PlayoutError(f"{algorithm} trains in one process. Start it plainly.")
+        return team.Team()
+    from playout.control import cluster
+
+    return cluster.join(asked)
+
+
 def _runs(home: Any) -> Any:
     """The module that builds the Jobs of `agents` or of `games`."""
     return importlib.import_module(f"{home.__name__}.runs")
@@ -282,8 +334,7 @@ def _ground(run: Folder, config: Config, env: Any, trust: bool) -> Any:
     """Where a run is scored."""
     from playout.agents.ground import Ground
 
-    env = given_again(run, env=env)["env"]
-    env = config.environment.loadable(trust) if env is None else env
+    env = environment_of(run, config, env, trust)
     ground = Ground(env, {}, config.setup.engine == "auto", config.setup.workers)
     return ground.varied(tuple(config.settings.get("randomise", ())))
 

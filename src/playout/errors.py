@@ -1,6 +1,7 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
 import difflib
+import importlib.util
 import inspect
 import sysconfig
 import traceback
@@ -22,6 +23,11 @@ def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> Playo
     elif not hint:
         hint = f"Choose from: {', '.join(by_lower_case.values())}."
     return PlayoutError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def require_extra(what: str, extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise PlayoutError(f'{what} needs an extra. In a clone: pip install ".[{extra}]"')
 
 
 def describe(error: BaseException) -> str:

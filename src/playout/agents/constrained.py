@@ -20,6 +20,7 @@ from playout.control.normalisers import Moments
 from playout.control.trajectory import CHECKING, TRAINING, Trajectory
 from playout.errors import PlayoutError
 from playout.maths.intervals import mean_interval
+from playout.runs import team
 from playout.runs.job import Row, Stop, Verdict
 
 AIM = 0.9  # of the limit, since the cost wavers around its aim
@@ -122,13 +123,6 @@ class ConstrainedJob(ControlJob):
         # Each seed's: by how much its cost may exceed the limit, and minus its return.
         self.record = np.full((len(self.judge.seeds), 2), np.inf)
 
-    def restore(self, step: int, arrays: Any) -> None:
-        super().restore(step, arrays)
-        if arrays is not None:
-            saved = self._load(arrays)
-            self.chosen, self.record = saved["chosen"]["weights"], saved["record"]
-            self.tested = int(saved["tested"])
-
     def advance(self, step: int, progress: Sequence[float], stop: Stop) -> list[Row]:
         starts = step + self.round_steps * np.arange(len(progress))
         ends = starts + self.round_steps
@@ -154,14 +148,15 @@ class ConstrainedJob(ControlJob):
         if judge is self.collector:
             judge.restart(TRAINING, step)
         over = np.array([mean_interval(x).high - allowed for x in seen.notes["cost"]]).clip(0)
-        now = np.column_stack([over, -seen.returns.mean(axis=1)])
+        own = np.column_stack([over, -seen.returns.mean(axis=1)])
+        now = np.array(team.current().agreed(own.tolist()))
         better = np.array([a <= b for a, b in zip(now.tolist(), self.record.tolist(), strict=True)])
 
         def kept(new: np.ndarray, old: np.ndarray) -> np.ndarray:
             return np.where(better.reshape(-1, *[1] * (new.ndim - 1)), new, old)
 
         self.chosen, self.record = jax.tree.map(kept, (weights, now), (self.chosen, self.record))
-        change = np.select([over == 0, budget.cost <= allowed], [1 / RETREAT, RETREAT], 1)
+        change = np.select([now[:, 0] == 0, budget.cost <= allowed], [1 / RETREAT, RETREAT], 1)
         aim = np.minimum(change * budget.aim, AIM * allowed).astype(np.float32)
         self.state = self.state._replace(own=self.grid.put(budget._replace(aim=aim), SHARED))
         self.tested = step
@@ -170,12 +165,18 @@ class ConstrainedJob(ControlJob):
         return self._placed(self.chosen)
 
     def _placed(self, weights: Any) -> Any:
-        return jax.device_put(weights, jax.devices()[0])
+        return jax.device_put(weights, jax.local_devices()[0])
 
     def _accept(self, state: Any, measures: dict[str, Any]) -> None:
         if measures.pop("costless").any():
             raise PlayoutError(NO_COST)
         super()._accept(state, measures)
+
+    def _load(self, arrays: Any) -> dict[str, Any]:
+        saved = super()._load(arrays)
+        self.chosen, self.record = saved["chosen"]["weights"], saved["record"]
+        self.tested = int(saved["tested"])
+        return saved
 
     def _saved(self) -> dict[str, Any]:
         own = {"chosen": {"weights": self.chosen}, "record": self.record}

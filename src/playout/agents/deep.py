@@ -104,7 +104,7 @@ def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
     if agent.replay:
         size = len(seeds) * agent.replay.bytes
         require_memory(2 * size, "Replay, with a copy while it is saved,", "buffer_size")
-        if room := (jax.devices()[0].memory_stats() or {}).get("bytes_limit"):
+        if room := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
             require_memory(size / grid.size, "On the accelerator, replay", "buffer_size", room)
     constrained = functools.partial(ConstrainedJob, config.plan.steps)
     kind: Any = constrained if _constrained(settings) else ControlJob
@@ -112,9 +112,10 @@ def job(source: Source, config: Config, settings: Any, resuming: bool) -> Job:
         collector = CompiledCollector(source.env, agent, seeds, envs, grid)
         return kind(agent, collector, judge(source, agent, config), grid, source.max_steps, starts)
     steps = len(seeds) * (config.plan.steps or math.inf)
-    host = HostCollector(
-        source.open(len(seeds) * envs, config.setup.workers, steps), agent, seeds, grid
-    )
+    if grid.processes > 1 and source.fixed_count:
+        raise PlayoutError("To share copies between processes, give a class or a function.")
+    copies = source.open(len(seeds) * envs // grid.processes, config.setup.workers, steps)
+    host = HostCollector(copies, agent, seeds, grid)
     # Replay's rounds are short, so checks in the same copies would cut every episode off early.
     apart = agent.replay and config.plan.until is not None and envs > 1 and not source.fixed_count
     checker = judge(source, agent, config) if apart else host

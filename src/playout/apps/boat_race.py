@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from jax import Array
+from PIL import Image, ImageDraw
 
 from playout.envs.contract import Env, Step
 
@@ -58,6 +59,21 @@ class BoatRace(Env):
     def baseline(observation: np.ndarray) -> int:
         """Points the bow down the river."""
         return 1 + int(np.sign(observation[3]) * (abs(observation[3]) > 0.17 or observation[2] < 0))
+
+    def render(self, state: State) -> np.ndarray:
+        picture = Image.new("RGB", (20 * int(LENGTH + 2), 20 * int(2 * BANK + 2)), "#9cc48a")
+        pen = ImageDraw.Draw(picture)
+
+        def at(place: complex) -> tuple[float, float]:
+            return 20 * (place.real + 1), 20 * (BANK + 1 - place.imag)
+
+        pen.rectangle([at(-1 + 1j * (BANK + 0.4)), at(LENGTH + 1 - 1j * (BANK + 0.4))], "#d3e7f7")
+        pen.line([at(LENGTH + 1j * BANK), at(LENGTH - 1j * BANK)], "#1c2026", 4)
+        for target, wait in zip(TARGETS, state.waits, strict=True):
+            pen.circle(at(complex(*target)), 10 * REACH, None if wait else "#f0b429", "#b98a14", 2)
+        hull = np.exp(1j * state.heading) * np.array([0.7, -0.5 + 0.35j, -0.5 - 0.35j])
+        pen.polygon([at(complex(*state.place) + corner) for corner in hull], "#ca3e3e")
+        return np.asarray(picture)
 
     def _observe(self, state: State) -> Array:
         bow = jnp.array([jnp.cos(state.heading), jnp.sin(state.heading)])

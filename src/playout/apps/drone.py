@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from jax import Array
 from jax.scipy.spatial.transform import Rotation
+from PIL import Image, ImageDraw
 
 from playout.envs.contract import Env, Step
 from playout.errors import PlayoutError
@@ -61,7 +62,7 @@ class Tracker:
     """Tracks a cubic spline through the gates: PID, with acceleration and drag fed forward."""
 
     # Seconds to each gate; P, I and D; how far ahead it feeds forward; a factor on drag.
-    GAINS = (0.749, 0.6, 0.755, 0.843, 0.767, 0.666, 13.8, 11.4, 7.96, 0.225, 0.967)
+    GAINS = (0.775, 0.608, 0.754, 0.804, 0.754, 0.664, 13.3, 11.1, 8.26, 0.24, 0.982)
 
     def __init__(self, gains: Any = GAINS) -> None:
         *seconds, self.p, self.i, self.d, self.lead, self.drag = gains
@@ -134,6 +135,24 @@ class DroneRace(Env):
 
     def push(self, state: State, kick: Array) -> State:
         return state._replace(body=state.body._replace(velocity=state.body.velocity + kick))
+
+    def render(self, state: State) -> np.ndarray:
+        """From above, and larger the higher it flies."""
+        picture = Image.new("RGB", (600, 420), "#fafaf8")
+        pen = ImageDraw.Draw(picture)
+
+        def at(place: Any) -> tuple[float, float]:
+            return 75 * (place[0] + 3), 75 * (4.4 - place[1])
+
+        for i, (gate, (x, y, _)) in enumerate(zip(GATES, NORMALS, strict=True)):
+            half = OPENING * np.array([-y, x, 0])
+            pen.line(
+                [at(gate - half), at(gate + half)], "#e8712b" if i == state.gate else "#78808c", 5
+            )
+        place = state.body.place
+        pen.line([at(place), at(place - 0.12 * state.body.velocity)], "#a9c9f3", 3)
+        pen.circle(at(place), 3 + 3 * max(float(place[2]), 0), "#2f7de1")
+        return np.asarray(picture)
 
     def _observe(self, state: State) -> Array:
         body, up = state.body, Rotation(state.body.attitude).as_matrix()[:, 2]

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, TextIO
 from playout import __version__
 from playout.cli.arguments import Parser, Result
 from playout.errors import PlayoutError, unknown
+from playout.runs import team
 from playout.runs.text import json_text
 
 COMMANDS = {
@@ -19,7 +20,11 @@ COMMANDS = {
     "eval": "score a run's policy on fresh episodes, or its player against an opponent",
     "audit": "check what a run does, independently of its reward",
     "play": "play a game against a run, in the terminal",
-    "check": "test a game's rules",
+    "check": "find faults in an environment or a game, and recommend an algorithm",
+    "tune": "search for settings, and confirm the winner on fresh seeds",
+    "report": "write one HTML page about some runs",
+    "watch": "write a GIF or an MP4 of a run's policy",
+    "export": "write a run's policy as ONNX, CSV or a merged model",
     "clone": "fit a policy to recorded demonstrations or games",
     "solve": "find an MDP's best policy, with an error bound",
     "bandit": "compare bandit strategies, fit one to a log, or value a policy from a log",
@@ -34,6 +39,8 @@ def run() -> NoReturn:
     gc.set_threshold(100_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main(sys.argv[1:])
+    if status == 2 and team.joined.size > 1:  # leaving in good order would wait for the others
+        os._exit(status)
     gc.freeze()
     sys.exit(status)
 
@@ -49,6 +56,8 @@ def main(words: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("playout: stopped.", file=sys.stderr)
         return 130
+    if not team.joined.leads:
+        return result.status
     with contextlib.suppress(BrokenPipeError):  # as under `| head`
         print(
             json_text(result.data()) if args.json else result.text,

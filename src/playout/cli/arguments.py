@@ -72,6 +72,15 @@ class Parser(argparse.ArgumentParser):
             self.settings.append(name)
         self.add_trust()
 
+    def add_config(self) -> None:
+        self.add_argument("--config", metavar="FILE", help="settings in TOML, which flags override")
+        self.settings.append("config")
+
+    def add_tracking(self) -> None:
+        self.add_argument("--quiet", action="store_true", help="show no progress")
+        self.add_argument("--tensorboard", action="store_true", help="log to RUN/tensorboard too")
+        self.settings += ["quiet", "tensorboard"]
+
     def add_trust(self) -> None:
         self.add_argument(
             "--trust", action="store_true", help="let someone else's run load its code"

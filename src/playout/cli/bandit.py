@@ -65,10 +65,12 @@ def main(args: Namespace) -> Result:
 
 
 def _simulate(args: Namespace) -> Result:
-    from playout.report import plots
+    from playout.reporting import plots
 
     arms = args.arms[0] if len(args.arms) == 1 and isinstance(args.arms[0], int) else args.arms
     simulation = bandit.simulate(arms, args.strategies, **args.settings)
     picture = plots.save(plots.regret(simulation), args.out, "regret")
+    if not args.out:  # the folder is its own, and `report` can read it
+        simulation.save(picture.parent, {"arms": arms, **args.settings})
     data = {"strategies": simulation.to_json(), "picture": str(picture)}
     return Result(f"{simulation}\nRegret curves: {picture}", lambda: data)

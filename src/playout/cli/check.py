@@ -1,20 +1,33 @@
+import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 
 from playout import api
+from playout.auditing.findings import Audit, Finding
 from playout.cli.arguments import Parser, Result
+from playout.runs.progress import waiting
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
-    parser.add_argument("game", metavar="GAME", help="file.py:Name, module:Name or a built-in one")
+    parser.add_argument("env", metavar="ENV", help="an environment or a game, as for train")
 
 
 def main(args: Namespace) -> Result:
-    found = api.check(args.game)
+    with waiting("Playing at random", quiet=False):
+        found = api.check(args.env)
+    if "game" in found:
+        lines = [
+            f"{found['game']} broke no rule in random play.",
+            f"{found['players']} player(s), {found['actions']:,} actions, observations of shape "
+            f"{found['shape']}, about {found['length']:.0f} moves a game.",
+            f"It can train with: {', '.join(found['methods'])}.",
+        ]
+        return Result("\n".join(lines), lambda: found)
+    audit = Audit([Finding(**x) for x in found["findings"]], found["passed"], found["unchecked"])
     lines = [
-        f"{found['game']} broke no rule in random play.",
-        f"{found['players']} player(s), {found['actions']:,} actions, observations of shape "
-        f"{found['shape']}, about {found['length']:.0f} moves a game.",
-        f"It can train with: {', '.join(found['methods'])}.",
+        f"{found['env']}: {found['steps']:,} random steps, {found['episodes']:,} whole episodes.",
+        str(audit),
+        f"Recommended: playout train {found['algorithm']} {shlex.quote(args.env)}",
+        found["why"],
     ]
-    return Result("\n".join(lines), lambda: found)
+    return Result("\n".join(lines), lambda: found, int(bool(audit.findings)))

@@ -20,6 +20,4 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
 
 
 def main(args: Namespace) -> Result:
-    return summary(
-        lambda: api.clone(args.source, args.env, out=args.out, quiet=args.quiet, **args.settings)
-    )
+    return summary(lambda: api.clone(args.source, args.env, out=args.out, **args.settings))

@@ -11,7 +11,7 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
 
 
 def main(args: Namespace) -> Result:
-    from playout.report import plots
+    from playout.reporting import plots
 
     demo = demos.run(args.name)
     picture = plots.save(demo.figure, args.out, args.name)

@@ -37,8 +37,9 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
         parser.add_trust()
     if task in (*METHODS, "eval"):
         parser.add_argument("--reward", nargs="+", action="extend", metavar="R", help=REWARDS)
-        parser.add_argument("--quiet", action="store_true", help="show no progress")
     if task in METHODS:
+        parser.add_config()
+        parser.add_tracking()
         parser.add_argument("--eval-data", metavar="FILE", help="instead of holding rows out")
         parser.add_argument("--out", metavar="RUN", help="a new folder (runs/METHOD-MODEL)")
         parser.add_settings(Plan, "when to stop")
@@ -50,6 +51,7 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
         other = "instead of the rows that the run held out"
         parser.add_argument("--data", "--eval-data", metavar="FILE", help=other)
         parser.add_argument("--model", help="the run's start, if that has moved")
+        parser.add_argument("--quiet", action="store_true", help="show no progress")
         parser.add_settings(Judging, "the comparison")
     elif task == "chat":
         parser.add_settings(Replying, "the replies")

@@ -9,6 +9,7 @@ from playout.errors import unknown
 from playout.runs.config import Setup
 from playout.runs.plan import Plan
 from playout.runs.sitting import Interrupted, Run
+from playout.runs.team import Launch
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
@@ -33,15 +34,15 @@ def add_training(parser: Parser) -> None:
         "env", metavar="ENV", help="a Gymnasium id, an MDP, a game, file.py:Name or module:Name"
     )
     parser.add_argument("--out", metavar="RUN", help="a new folder (runs/ALGO-ENV)")
-    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.add_config()
+    parser.add_tracking()
     parser.add_settings(Plan, "when to stop")
     parser.add_settings(Setup, "the run")
+    parser.add_settings(Launch, "several machines")
 
 
 def main(args: Namespace) -> Result:
-    return summary(
-        lambda: api.train(args.algorithm, args.env, out=args.out, quiet=args.quiet, **args.settings)
-    )
+    return summary(lambda: api.train(args.algorithm, args.env, out=args.out, **args.settings))
 
 
 def summary(training: Callable[[], Run]) -> Result:

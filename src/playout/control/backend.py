@@ -9,9 +9,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from platformdirs import user_cache_path
 
+from playout.errors import PlayoutError
+from playout.runs import team
 from playout.runs.machine import cores
 
 ENVS = "envs"  # the axis along which devices share a seed's environments
@@ -83,6 +86,15 @@ def on_one_device(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.addressable_data(0), tree)
 
 
+def fetched(array: Any) -> np.ndarray:
+    """All of it. If other processes hold a part, they must ask too."""
+    if isinstance(array, jax.Array) and not (
+        array.is_fully_addressable or array.is_fully_replicated
+    ):
+        return multihost_utils.process_allgather(array, tiled=True)
+    return np.asarray(array)
+
+
 def over_seeds(function: Callable[..., Any]) -> Callable[..., Any]:
     """Maps a function over the first axis of its arguments; one seed needs no batching."""
 
@@ -99,7 +111,11 @@ class Grid:
     """The devices that train together. Each holds all weights and a share of the environments."""
 
     def __init__(self, size: int = 1) -> None:
-        self.size, self.mesh = size, Mesh(np.array(jax.devices()[:size]), (ENVS,))
+        """More than one are taken equally from the processes of a team."""
+        self.size, self.processes = size, team.current().size if size > 1 else 1
+        ranks = range(self.processes) if self.processes > 1 else [jax.process_index()]
+        devices = [jax.local_devices(rank)[: size // self.processes] for rank in ranks]
+        self.mesh = Mesh(np.ravel(devices), (ENVS,))
 
     @classmethod
     def choose(cls, envs: int, batch_size: int, busy: int, before: int | None) -> "Grid":
@@ -107,16 +123,23 @@ class Grid:
 
         Keeps the size from `before` where it can, since a run's exact result depends on it.
         """
-        if before and before <= jax.device_count():
+        least = team.current().size
+        most = least * min(team.current().each(jax.local_device_count()))
+        if before and before <= most and before % least == 0:
             return cls(before)
         if before:
             warnings.warn(
-                f"The run trained on {before} devices and JAX now has {jax.device_count()}. "
+                f"The run trained on {before} devices and JAX now has {most}. "
                 "It goes on soundly, but not bit for bit as it would have.",
                 stacklevel=1,
             )
-        useful = busy if on_cpu() else max(batch_size // MIN_ROWS_ON_ACCELERATOR, 1)
-        sizes = range(1, min(useful, jax.device_count()) + 1)
+        if envs % least or batch_size % least:
+            raise PlayoutError(
+                f"{least} processes cannot share num_envs={envs} and batch_size={batch_size} "
+                f"equally. Make both multiples of {least}."
+            )
+        useful = busy if on_cpu() else batch_size // MIN_ROWS_ON_ACCELERATOR
+        sizes = range(least, min(max(useful, least), most) + 1, least)
         return cls(max(size for size in sizes if envs % size == batch_size % size == 0))
 
     def spread(
@@ -134,4 +157,20 @@ class Grid:
         )
 
     def put(self, tree: Any, layout: PartitionSpec) -> Any:
-        return jax.device_put(tree, NamedSharding(self.mesh, layout))
+        """From whole arrays, which every process has alike."""
+        sharding = NamedSharding(self.mesh, layout)
+        if self.processes == 1:
+            return jax.device_put(tree, sharding)
+
+        def placed(x: Any) -> Any:
+            if getattr(x, "is_fully_addressable", True):
+                return jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__)
+            return x
+
+        return jax.tree.map(placed, tree)
+
+    def join(self, tree: Any, layout: PartitionSpec) -> Any:
+        """From each process's own share."""
+        if self.processes == 1:
+            return tree
+        return jax.make_array_from_process_local_data(NamedSharding(self.mesh, layout), tree)

@@ -93,7 +93,7 @@ class CompiledCollector:
             np.resize(progress, self.most_rounds),
             np.int32(rounds),
         )
-        measures = {name: np.asarray(value)[:, :, :rounds] for name, value in measures.items()}
+        measures = {name: backend.fetched(value)[:, :, :rounds] for name, value in measures.items()}
         self.flaws.refuse(np.moveaxis(measures.pop("flaw"), 2, 0))
         self.carry = carry
         return state, measures

@@ -26,10 +26,14 @@ class HostCollector(HostPlayer):
     def __init__(self, envs: HostEnvs, agent: Agent, seeds: tuple[int, ...], grid: Grid) -> None:
         super().__init__(envs, seeds, agent.model.noise_size, agent.model.torso.blank)
         self.agent, self._act = agent, backend.jit(self._act_for_all)
-        self.step_cost = step_cost(agent, STEP_OVERHEAD)
+        self.grid, self.step_cost = grid, step_cost(agent, STEP_OVERHEAD)
         inputs, outputs = (PER_STEP, SHARED, PER_STEP, SHARED, SHARED), (PER_STEP, SHARED, PER_ENV)
         self._learn = grid.spread(self._learn_for_all, inputs, outputs, donated=(0,))
         self.cut = np.zeros(envs.count, bool)  # the copies whose last transitions were dropped
+
+    def restart(self, *entropy: int) -> None:
+        """Each process of a team has copies of its own."""
+        super().restart(*entropy, *[jax.process_index()] * (self.grid.processes > 1))
 
     def play(self, policy: Any, sample: bool, stop: Stop) -> Endings:
         return super().play(self.actor(policy), sample, stop)
@@ -48,7 +52,7 @@ class HostCollector(HostPlayer):
         path.first[0] |= self.cut
         self.cut = path.truncated[-1].copy()
         self.replay, state, measures = self._learn(*self._lesson(state, path, first, progress[0]))
-        return state, jax.device_get(measures)
+        return state, jax.tree.map(backend.fetched, measures)
 
     def compile(self, state: Any) -> None:
         shape = self.agent.settings.rollout_steps, self.envs.count
@@ -61,7 +65,8 @@ class HostCollector(HostPlayer):
 
     def _lesson(self, state: Any, path: Trajectory, number: int, progress: Any) -> tuple[Any, ...]:
         keys = round_keys(self.seeds, number, 1)[:, 0]
-        return self.replay, state, jax.tree.map(self.by_seed, path), keys, progress
+        whole = self.grid.join(jax.tree.map(self.by_seed, path), PER_STEP)
+        return self.replay, state, whole, keys, progress
 
     def actor(self, weights: Any) -> Act:
         """On one device: a call this small is all overhead, and more devices add to it."""

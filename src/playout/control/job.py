@@ -9,7 +9,7 @@ from jax.sharding import NamedSharding
 
 from playout.control import trees
 from playout.control.agent import Agent
-from playout.control.backend import PER_STEP, SHARED, Grid, on_one_device
+from playout.control.backend import PER_STEP, SHARED, Grid, fetched, on_one_device
 from playout.control.collector import Collector
 from playout.control.evaluation import check
 from playout.control.replay import Replay
@@ -120,6 +120,8 @@ class ControlJob(AgentJob):
 
 # Both go a device's share at a time, so as never to copy the unused rows of a large ring.
 def _first_rows(column: jax.Array, rows: int) -> np.ndarray:
+    if not column.is_fully_addressable:
+        return fetched(column)[:, :rows]
     shares = [np.asarray(shard.data)[:, :rows] for shard in column.addressable_shards]
     return np.concatenate(shares, axis=2) if len(shares) > 1 else shares[0]
 

@@ -74,7 +74,7 @@ class Filter:
 
     def __init__(self, safety: Safety, spaces: Spaces) -> None:
         _require_whole(safety)
-        self.safety, space = safety, spaces.action_space
+        self.safety, self.space = safety, (space := spaces.action_space)
         self.controller = safety.controller and Controller(safety.controller.thing, spaces)
         self.limits = None
         if safety.limited or safety.barrier or safety.residual:
@@ -98,9 +98,7 @@ class Filter:
         if controller and (safety.residual or controller.remembers):  # it must see every step
             classical = controller(observation)
         if safety.residual:
-            space = controller.spaces.action_space
-            proposed = classical + np.float32(safety.residual) * (proposed - self.centre)
-            proposed = proposed.clip(space.low, space.high)
+            proposed = self.with_residual(classical, proposed)
         bounds = self.limits.around(self.previous) if self.limits else None
         action, safe = proposed.clip(*bounds) if bounds else proposed, True
         if safety.barrier and bounds:
@@ -111,6 +109,10 @@ class Filter:
             action = action.clip(*bounds) if bounds else action
         self.previous = bounds and action.copy()
         return action, stepped_in
+
+    def with_residual(self, classical: Any, proposed: Any) -> Any:
+        action = classical + np.float32(self.safety.residual) * (proposed - self.centre)
+        return action.clip(self.space.low, self.space.high)
 
     def _vetoed(self, observation: Any, action: Any) -> bool:
         if not (veto := self.safety.veto):

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from playout.control.backend import fetched
 from playout.errors import PlayoutError
 from playout.runs.job import Arrays
 
@@ -14,7 +15,7 @@ def _name(path: Any) -> str:
 
 
 def to_arrays(tree: Any) -> Arrays:
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {_name(path): fetched(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def from_arrays(like: Any, arrays: Arrays) -> Any:

@@ -2,7 +2,7 @@
 
 from playout.demos import Demo
 from playout.exact.bandits.simulation import Simulation, SimulationSettings, simulate
-from playout.report import plots
+from playout.reporting import plots
 
 
 def _epsilons(

@@ -12,7 +12,7 @@ from playout.demos import Demo, listed
 from playout.exact import textbook
 from playout.exact.mdp import MDP
 from playout.exact.planning import SolveSettings, policy_chances, solve
-from playout.report import plots
+from playout.reporting import plots
 
 UNCUT = 10**6  # steps: the book's episodes have no time limit
 

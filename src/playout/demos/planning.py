@@ -7,7 +7,7 @@ from playout.exact import textbook
 from playout.exact.mdp import MDP
 from playout.exact.planning import SolveSettings, solve
 from playout.maths import regularised
-from playout.report import plots
+from playout.reporting import plots
 
 
 def _random_and_optimal(mdp: MDP, gamma: float, title: str) -> Demo:

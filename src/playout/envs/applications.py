@@ -2,10 +2,9 @@
 
 import contextlib
 import importlib
-import importlib.util
 from typing import Any
 
-from playout.errors import PlayoutError
+from playout.errors import require_extra
 
 # name -> (its module, its extra)
 NAMES = {
@@ -37,8 +36,7 @@ def is_named(env: Any) -> bool:
 def maker(name: str, training: bool) -> Any:
     """Some train on a `rehearsal`: a faster model, or other ground and weather than judge them."""
     module, extra = NAMES[name]
-    if not all(map(importlib.util.find_spec, EXTRAS.get(extra, ()))):
-        raise PlayoutError(f'{name} needs an extra. In a clone: pip install ".[{extra}]"')
+    require_extra(name, extra, *EXTRAS.get(extra, ()))
     with contextlib.redirect_stdout(None):  # MJX prints which of its back ends it lacks
         judge = getattr(importlib.import_module(f"playout.apps.{module}"), name)
     return getattr(judge, "rehearsal", judge) if training else judge

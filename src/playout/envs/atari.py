@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from playout.errors import PlayoutError
+from playout.errors import require_extra
 
 FRAME_SKIP = 4
 
@@ -18,10 +18,8 @@ def is_game(env_id: str) -> bool:
         known and "game" not in known.kwargs
     ):
         return False
-    try:
-        ale = importlib.import_module("ale_py")
-    except ImportError:
-        raise PlayoutError(f'{env_id} needs `pip install "playout[atari]"`.') from None
+    require_extra(env_id, "atari", "ale_py")
+    ale = importlib.import_module("ale_py")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
     return env_id in gymnasium.registry
 

@@ -40,11 +40,15 @@ class CompiledEnv:
         return self._packed(self._reset(key))._replace(info=None)
 
     def step(self, key: jax.Array, state: tuple[jax.Array, ...], action: jax.Array) -> Step:
+        return self._packed(self._step(key, self.unpacked(state), action))
+
+    def unpacked(self, state: Any) -> Any:
+        """As the environment itself knows it."""
         leaves = [
             jax.random.wrap_key_data(x, impl="threefry2x32") if _is_key(like) else x
             for x, like in zip(state, self._types, strict=True)
         ]
-        return self._packed(self._step(key, jax.tree.unflatten(self._structure, leaves), action))
+        return jax.tree.unflatten(self._structure, leaves)
 
     def _packed(self, step: Step) -> Step:
         state = tuple(

@@ -37,7 +37,7 @@ class MDPEnv(gymnasium.Env[int, int]):
         return int(cumulative[:-1].searchsorted(self.np_random.random(), "right"))
 
     def _info(self) -> dict[str, Any]:
-        return {"action_mask": self.mdp.legal[self.state]} if self.masked else {}
+        return {"action_mask": self.mdp.legal[self.state].astype(np.int8)} if self.masked else {}
 
 
 def _space(names: Sequence[Any]) -> Any:

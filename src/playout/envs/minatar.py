@@ -5,18 +5,15 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
+import pgx
 
 from playout.envs.contract import Env, Step
-from playout.errors import PlayoutError
+from playout.errors import require_extra
 
 
 class MinAtar(Env):
     def __init__(self, name: str) -> None:
-        try:
-            import pgx
-            import pgx_minatar  # noqa: F401  # its licence keeps it out of Pgx itself
-        except ImportError:
-            raise PlayoutError(f'{name} needs `pip install "playout[minatar]"`.') from None
+        require_extra(name, "minatar", "pgx_minatar")  # its licence keeps it out of Pgx itself
         self.game = pgx.make(name)
         first = jax.eval_shape(self.game.init, jax.random.key(0))
         self.observation_space = gymnasium.spaces.Box(0, 1, first.observation.shape, np.uint8)

@@ -39,7 +39,7 @@ def is_named(env: str) -> bool:
 def serves(algorithm: str, env: Any) -> bool:
     """Whether this training is a game's. Only `clone` is for both games and environments."""
     if algorithm == "clone":
-        return _is_game(env)
+        return is_game(env)
     if algorithm not in METHODS and isinstance(env, str) and is_named(env):
         raise PlayoutError(
             f"{env} is a game, so {algorithm!r} cannot train on it. "
@@ -61,8 +61,10 @@ def method(algorithm: str) -> Any:
     return importlib.import_module(f"{__name__}.{METHODS[algorithm][0]}")
 
 
-def _is_game(env: Any) -> bool:
+def is_game(env: Any, or_made: bool = False) -> bool:
+    """With `or_made`, also a PettingZoo game, or a function that turns out to make a game."""
     from playout.control import backend
+    from playout.envs.sources import is_recipe
     from playout.games.rules.contract import Game
 
     if isinstance(env, str) and code.is_code(env):
@@ -71,4 +73,11 @@ def _is_game(env: Any) -> bool:
         env = getattr(code.load_module(where), name, None)
     if isinstance(env, str):
         return is_named(env)
+    if or_made:
+        made = code.call(env) if is_recipe(env) else env
+        if made is not env and hasattr(made, "close"):
+            made.close()
+        return hasattr(made, "possible_agents") or (
+            hasattr(made, "play") and not hasattr(made, "step")
+        )
     return issubclass(env if inspect.isclass(env) else type(env), Game)

@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -23,6 +23,7 @@ from playout.games.rules.compiled import CompiledRules
 from playout.games.search import Thought
 from playout.games.tables import Outcome, Tables
 from playout.maths.returns import mixed_returns
+from playout.runs import team
 from playout.runs.config import Config
 from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
 from playout.runs.machine import cores
@@ -77,16 +78,20 @@ class GameJob(ABC):
 
 class SelfPlay(GameJob):
     threaded = True  # whether a thread that plays spends its time outside Python
+    divisible = True  # whether its tables can be shared out
 
     def __init__(self, brain: Brain, arena: Arena, config: Config, start: Any) -> None:
         super().__init__(brain, arena, config, start)
         count = self.settings.num_envs
         threads = cores() if self.threaded and isinstance(arena.rules, CompiledRules) else 1
+        self.team = team.current()
+        fixed = not self.divisible or (arena.source and arena.source.fixed_count)
+        hands = 1 if fixed else min(self.team.size, count)
+        threads = max(min(threads, count // hands // TABLES_A_THREAD), 1)
         # Recorded, since a run's exact course depends on it.
-        threads = config.details.setdefault(
-            "threads", max(min(threads, count // TABLES_A_THREAD), 1)
-        )
-        self.shares = [arena.tables(len(one)) for one in np.array_split(range(count), threads)]
+        shares = config.details.setdefault("threads", self.team.agreed(hands * threads))
+        self.shares = [arena.tables(len(one)) for one in np.array_split(range(count), shares)]
+        self.own = range(self.team.rank, shares, self.team.size)
         self.round_steps = count * self.settings.rollout_steps
         size = min(self.settings.batch_size, self.round_steps)
         self.batches = math.ceil(self.settings.reuse * self.round_steps / size), size
@@ -106,19 +111,24 @@ class SelfPlay(GameJob):
         """Takes in each share's round."""
 
     def advance(self, step: int, progress: Sequence[float], stop: Stop) -> list[Row]:
-        tasks: list[Callable[[], Any]] = [
-            functools.partial(self.play, i, self.rng(PLAYING, step, i), stop)
-            for i in range(len(self.shares))
+        tasks = [
+            functools.partial(self.play, i, self.rng(PLAYING, step, i), stop) for i in self.own
         ]
-        with ThreadPoolExecutor(len(tasks)) as pool:
+        with ThreadPoolExecutor(len(tasks) or 1) as pool:
             others = [pool.submit(task) for task in tasks[1:]]
             learning = pool.submit(self.learn, step, progress[0]) if step else None
-            played = [tasks[0](), *(one.result() for one in others)]
+            played = [*(task() for task in tasks[:1]), *(one.result() for one in others)]
             changes, row = learning.result() if learning else ({}, {})
         ladder, rating = self._rated(self.state | changes, step + self.round_steps, stop)
         self.state |= changes | {"ladder": ladder}  # nothing can fail or stop from here on
-        self.standing = [tables.save() for tables in self.shares]
-        return [row | self.keep(played, step) | rating]
+        self.standing = self._from_all([self.shares[i].save() for i in self.own])
+        return [row | self.keep(self._from_all(played), step) | rating]
+
+    def _from_all(self, own: list[Any]) -> list[Any]:
+        """Each share's arrays, whichever process it is with."""
+        each = zip(self.own, own, strict=True)
+        found = self.team.merged({f"{i}.{name}": x for i, one in each for name, x in one.items()})
+        return [within(found, f"{i}.") for i in range(len(self.shares))]
 
     def strength(self, state: dict[str, Any], step: int, stop: Stop) -> tuple[Any, Row, int]:
         """The ladder, a point of the curve, and the moves that it took.

@@ -91,8 +91,6 @@ def _other(against: Any, folder: RunFolder | None) -> Player:
 
 def examine(game: Any) -> dict[str, Any]:
     with arenas.opened(game) as arena:
-        if arena.source:
-            raise PlayoutError(f"{arena.label} is an environment. `check` is for games.")
         spec = arena.survey()
     able = [name for name in games.METHODS if not games.method(name).Brain.objection(spec, arena)]
     facts = {name: getattr(spec, name) for name in ("players", "actions", "shape", "length")}

@@ -59,7 +59,7 @@ class Brain(brain.Brain):
 class Job(SelfPlay):
     brain: Brain
     waiting: Rows  # moves whose sequel is not yet known
-    threaded = False
+    threaded = divisible = False
 
     def __init__(self, brain: Brain, arena: Arena, config: Config, start: Any) -> None:
         super().__init__(brain, arena, config, start)

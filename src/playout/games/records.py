@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from playout.errors import PlayoutError
+from playout.errors import PlayoutError, require_extra
 from playout.runs.reading import read_bytes, read_text
 from playout.runs.tables import HEADER_WITHIN, WORKBOOKS, Table
 
@@ -99,12 +99,8 @@ def _lists(file: Path, actions: int) -> Iterator[Record]:
 
 
 def _parser(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise PlayoutError(
-            'PGN and SGF need an extra. In a clone: pip install ".[records]"'
-        ) from error
+    require_extra("Reading PGN or SGF", "records", module.partition(".")[0])
+    return importlib.import_module(module)
 
 
 def _pgn(file: Path) -> Iterator[Record]:

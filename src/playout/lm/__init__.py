@@ -1,18 +1,20 @@
 """Language models from Python. PyTorch is imported only once it is needed, and JAX never."""
 
-import importlib.util
+import importlib
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from playout.errors import PlayoutError, unknown
+from playout.errors import PlayoutError, require_extra, unknown
 from playout.lm import settings as kinds
+from playout.runs import settings_file, team
 from playout.runs.config import Config
 from playout.runs.folder import RunFolder
 from playout.runs.plan import Plan
 from playout.runs.progress import waiting
 from playout.runs.settings import build, declared, split
 from playout.runs.sitting import Folder, Run, Sitting, given_again
+from playout.runs.tracking import Callback
 
 if TYPE_CHECKING:
     from playout.lm.assistant import Assistant
@@ -29,7 +31,10 @@ def train(
     reward: Any = None,
     eval_data: Any = None,
     out: Folder | None = None,
+    config: Folder | None = None,
     quiet: bool = False,
+    tensorboard: bool = False,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Run:
     """Trains `model` by sft, reward, dpo, ppo or grpo, and compares it with its start.
@@ -38,9 +43,9 @@ def train(
     data frame or a list of rows. `reward` is a built-in name, a function, `file.py:name`, a
     reward model, or a list of those. `playout lm METHOD --help` lists the `settings`.
     """
-    sitting = Sitting(quiet, load, {"data": data, "eval_data": eval_data, "reward": reward})
     if method not in kinds.METHODS:
         raise unknown("method", method, kinds.METHODS)
+    settings = settings_file.with_file(config, kinds.PREFIX + method, settings)
     split(settings, declared(Plan), declared(kinds.METHODS[method][0]))
     plan = build(Plan, {name: settings.pop(name, None) for name in declared(Plan)})
     chosen = kinds.chosen(method, settings)
@@ -50,7 +55,10 @@ def train(
         )
     if out is not None:
         RunFolder(out).require_no_run()
-    return _module("training", quiet).begin(sitting, method, model, chosen, plan, out)
+    given = {"data": data, "eval_data": eval_data, "reward": reward}
+    with team.working(joined(quiet)):
+        sitting = Sitting(quiet, load, given, tensorboard, callback)
+        return _module("training").begin(sitting, method, model, chosen, plan, out)
 
 
 def evaluate(
@@ -101,9 +109,15 @@ def made(config: Config) -> bool:
     return config.algorithm.startswith(kinds.PREFIX)
 
 
+def joined(quiet: bool) -> team.Team:
+    """The processes that torchrun or accelerate started."""
+    _module("training", quiet)
+    return _module("parallel").join()
+
+
 def resume(sitting: Sitting, folder: RunFolder, config: Config, trust: bool) -> Run:
     """The language models' part of `playout.resume`."""
-    return _module("training", sitting.quiet).resume(sitting, folder, config, trust)
+    return _module("training").resume(sitting, folder, config, trust)
 
 
 def _folder(run: Folder) -> RunFolder:
@@ -114,8 +128,7 @@ def _folder(run: Folder) -> RunFolder:
 
 
 def _module(name: str, quiet: bool = True) -> Any:
-    if not all(map(importlib.util.find_spec, ("torch", "transformers", "peft"))):
-        raise PlayoutError('Language models need an extra. In a clone: pip install ".[lm]"')
+    require_extra("A language model", "lm", "torch", "transformers", "peft")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # which would ask a server to
     with waiting("Importing PyTorch", quiet):

@@ -34,11 +34,11 @@ class Job(TuningJob):
 
     def learn(self, rows: list[int], step: int) -> Row:
         settings, items = self.settings, [self.task.items[row] for row in rows]
+        reference = self._reference(rows)
 
         def loss(pack: list[int]) -> dict[str, Tensor]:
             pairs = [items[i] for i in pack]
-            reference = self._reference([rows[i] for i in pack])
-            log_ratio = log_probs(self.model, pairs) - reference
+            log_ratio = log_probs(self.model, pairs) - reference[pack]
             chosen, rejected = settings.beta * log_ratio.T  # the implicit rewards
             margin = chosen - rejected
             if settings.loss == "ipo":  # by the token, as its authors ran it
@@ -54,9 +54,14 @@ class Job(TuningJob):
 
     def _reference(self, rows: list[int]) -> Tensor:
         if (unknown := np.isnan(self.known[rows, 0])).any():
-            with self.reference() as start, torch.no_grad():
-                found = log_probs(start, [self.task.items[row] for row in rows])
-            self.known[np.array(rows)[unknown]] = found.cpu().numpy()[unknown]
+            items = [self.task.items[row] for row in rows]
+            with self.reference() as start:
+                found = self.measured(
+                    start,
+                    [x.texts for x in items],
+                    lambda pack: log_probs(start, [items[i] for i in pack]),
+                )
+            self.known[np.array(rows)[unknown]] = torch.stack(found).cpu().numpy()[unknown]
             if not np.isnan(self.known).any():
                 self.frozen = None
         return self.model.tensor(self.known[rows])

@@ -4,18 +4,19 @@ import contextlib
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from playout.errors import PlayoutError
-from playout.lm import data, hardware, storage
+from playout.lm import data, hardware, parallel, storage
 from playout.lm.encoding import Tokens
 from playout.lm.model import Model
 from playout.lm.optimiser import Optimiser
 from playout.lm.settings import Training
 from playout.lm.tasks import Task
+from playout.runs import team
 from playout.runs.job import Arrays, Row, Stop, Stopped, Verdict
 from playout.runs.machine import require_memory
 
@@ -38,9 +39,12 @@ class TuningJob:
             if settings.lora
             else None
         )
+        self.team = team.current()
+        if self.team.size > 1 and parallel.wants_shards(settings.parallel):
+            model.shard()
         weights = {k: v for k, v in model.network.named_parameters() if v.requires_grad}
         weights |= self.more_weights()
-        self._fit_hardware(sum(weight.numel() for weight in weights.values()))
+        self._fit_hardware(list(weights.values()))
         self.optimiser = Optimiser(weights, settings.weight_decay, settings.max_grad_norm)
         as_stored = model.dtype == task.source.config().dtype
         if not settings.lora and model.precision != "fp32" and (task.source.base or not as_stored):
@@ -62,16 +66,38 @@ class TuningJob:
         Shares are of the whole batch, so the gradient is the same however it is split.
         """
         totals: Counter[str] = Counter({"loss": 0.0})
-        for pack in self.model.packs(units):
+        packs = self._own_packs(self.model, units)
+        most = max(self.team.each(len(packs))) if self.model.sharded else 0
+        for pack in packs:
             if self.stop():
                 raise Stopped
             shares = loss(pack)
             self.optimiser.add(shares["loss"])
             totals.update({name: share.detach() for name, share in shares.items()})
-        row = {name: float(total) for name, total in totals.items()}
+        for _ in range(len(packs), most):  # with shards, a pass needs every process
+            self.optimiser.add(0 * loss([0])["loss"])
+        each = self.team.each({name: float(total) for name, total in totals.items()})
+        row = {name: sum(own.get(name, 0) for own in each) for one in each for name in one}
         row["grad_norm"] = self.optimiser.step(self.rate)
         self.stop = bool  # a step that has changed the weights is seen through
         return row
+
+    def measured(
+        self, model: Model, units: Sequence[Sequence[Tokens]], measure: Callable[[list[int]], Any]
+    ) -> list[Tensor]:
+        """Of each unit, without gradients, in the very passes that an update on them will make."""
+        found: dict[str, Any] = {}
+        with parallel.unsharded(model.sharded), torch.no_grad():
+            for pack in self._own_packs(model, units):
+                found.update(zip(map(str, pack), measure(pack), strict=True))
+        if self.team.size > 1:
+            merged = self.team.merged({key: x.cpu().numpy() for key, x in found.items()})
+            found = {key: model.tensor(x) for key, x in merged.items()}
+        return [found[str(index)] for index in range(len(units))]
+
+    def _own_packs(self, model: Model, units: Sequence[Sequence[Tokens]]) -> list[list[int]]:
+        own = self.team.share_of(len(units))
+        return [[own[i] for i in pack] for pack in model.packs(units[own.start : own.stop])]
 
     @contextlib.contextmanager
     def reference(self) -> Iterator[Model]:
@@ -106,7 +132,8 @@ class TuningJob:
         if arrays is not None:
             self.optimiser.restore(arrays)
 
-    def _fit_hardware(self, trained: int) -> None:
+    def _fit_hardware(self, weights: list[Tensor]) -> None:
+        trained = sum(parallel.local(weight).numel() for weight in weights)  # by this process
         model, settings = self.model, self.settings
         size = model.dtype.itemsize
         copies = 6 + 2 * size + size * (self.uses_reference and not settings.lora)
@@ -119,7 +146,7 @@ class TuningJob:
         model.micro_tokens = settings.micro_tokens or tokens
         forced = {True: 0, False: sys.maxsize, None: max(kept, settings.micro_tokens or 0)}
         model.keep_activations(forced[settings.checkpointing])
-        self.checkpoint_bytes = (8 + size) * trained
+        self.checkpoint_bytes = (8 + size) * sum(map(torch.numel, weights))
         self.model_bytes = model.network.num_parameters() * (
             2 + 2 * (settings.save_precision == "fp32")
         )

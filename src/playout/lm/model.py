@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from playout.errors import PlayoutError
-from playout.lm import hardware, kernels
+from playout.lm import hardware, kernels, parallel
 from playout.lm.encoding import Tokens
 from playout.lm.storage import Source
 from playout.lm.tree import Tree, TreeAttention, shared
@@ -47,6 +47,7 @@ class Model:
         self._open(source, hardware.precision(precision, self.device, self.config.hidden_size))
         if precision == "auto" and self.dtype != torch.float32 and self._is_coarse():
             self._open(source, torch.float32)
+        self.sharded: list[Any] = []  # the layers that FSDP holds
         self.only_attends = _reach(self.config) > 0
         self.shares = longest <= _reach(self.config) and self._take_over_attention()
 
@@ -121,6 +122,11 @@ class Model:
         self, units: Sequence[Sequence[Tokens]], temperature: float = 1.0
     ) -> list[list[float]]:
         return self.each(units, lambda texts: self.score(texts, temperature).sums.tolist())
+
+    @torch.no_grad()
+    def shard(self) -> None:
+        self.sharded = parallel.shard(self.network, self.device)
+        self._states([np.arange(4)])  # FSDP notes what trains at its first pass
 
     def keep_activations(self, tokens: int) -> None:
         """A larger pass recomputes as many layers as it takes to need no more memory than this.

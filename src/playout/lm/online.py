@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from playout.errors import PlayoutError
-from playout.lm import hardware
-from playout.lm.comparison import answer, interval
+from playout.lm import hardware, parallel
+from playout.lm.comparison import Answers, answer, interval
+from playout.lm.data import Item
 from playout.lm.encoding import Tokens
 from playout.lm.job import TuningJob
 from playout.lm.model import Model
@@ -43,7 +44,7 @@ class OnlineJob(TuningJob):
     def roll_out(self, rows: Sequence[int], rng: np.random.Generator) -> Rollouts:
         settings, task = self.settings, self.task
         items = [task.items[row] for row in rows for _ in range(settings.group_size)]
-        answers = answer(task, self.model, items, settings.temperature, rng, self.stop)
+        answers = self._answers(items, rng)
         texts = [Tokens.of(item.prompt, ids) for item, ids in zip(items, answers.ids, strict=True)]
         rewards, lengths = answers.rewards["reward"], [len(ids) for ids in answers.ids]
         measures = {name: _mean(values) for name, values in answers.rewards.items()}
@@ -53,20 +54,43 @@ class OnlineJob(TuningJob):
             raise PlayoutError(f"The reward was None for every answer in {HOPELESS} batches.")
         return Rollouts(texts, rewards - settings.unfinished_penalty * ~answers.finished, measures)
 
-    def token_log_probs(self, model: Model, texts: list[Tokens]) -> list[Tensor]:
-        """Without gradients, in the very passes that an update on `texts` will make."""
+    def _answers(self, items: list[Item], rng: np.random.Generator) -> Answers:
+        """Each process answers some groups, with the draws that one alone would have given them."""
+        size, limit = self.settings.group_size, self.settings.max_new_tokens
+        groups = self.team.share_of(len(items) // size)
+        first, last, own = size * groups.start, size * groups.stop, None
+        rng.random((first, limit), np.float32)
+        with parallel.unsharded(self.model.sharded):
+            if groups:
+                own = answer(
+                    self.task,
+                    self.model,
+                    items[first:last],
+                    self.settings.temperature,
+                    rng,
+                    self.stop,
+                )
+        rng.random((len(items) - last, limit), np.float32)
+        if own and self.team.size == 1:
+            return own
+        paid = own and {name: x.tolist() for name, x in own.rewards.items()}
+        each = list(filter(None, self.team.each(own and ([x.tolist() for x in own.ids], paid))))
+        ids = [np.array(x, np.int32) for some, _ in each for x in some]
+        rewards = {name: np.concatenate([x[name] for _, x in each]) for name in each[0][1]}
+        return Answers(ids, [], np.array(list(map(self.task.encoder.finished, ids))), rewards)
 
-        def score(some: list[Tokens]) -> Sequence[Tensor]:
-            scored = model.score(some, self.settings.temperature)
+    def token_log_probs(self, model: Model, texts: list[Tokens]) -> list[Tensor]:
+        def score(pack: list[int]) -> Sequence[Tensor]:
+            scored = model.score([texts[i] for i in pack], self.settings.temperature)
             return scored.log_probs.split(scored.counts)
 
-        return model.each_text(texts, score)
+        return self.measured(model, [[text] for text in texts], score)
 
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
         if until is None:
             raise Stopped
         held_out, rng = self.task.held_out, np.random.default_rng(0)
-        with hardware.explaining_memory():
+        with hardware.explaining_memory(), parallel.unsharded(self.model.sharded):
             rewards = answer(self.task, self.model, held_out, 0, rng, stop).rewards["reward"]
         found = interval(rewards)
         cost = len(held_out) // (2 * self.settings.batch_size * self.settings.group_size)

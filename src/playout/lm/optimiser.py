@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from playout.errors import PlayoutError
+from playout.lm.parallel import is_sharded, local, own_part, put_together, summed
+from playout.runs import team
 from playout.runs.job import Arrays
 
 # Weights updated together. On a CPU, few enough for their fp32 copies to stay in the cache.
@@ -27,12 +29,17 @@ class Optimiser:
     def __init__(self, weights: Mapping[str, Tensor], weight_decay: float, max_norm: float) -> None:
         self.weights, self.weight_decay, self.max_norm = dict(weights), weight_decay, max_norm
         self.device = next(iter(weights.values())).device
-        alike: defaultdict[tuple[bool, bool, torch.dtype], dict[str, Tensor]] = defaultdict(dict)
+        self.team = team.current()
+        alike: defaultdict[tuple[bool, bool, bool, torch.dtype], dict[str, Tensor]] = defaultdict(
+            dict
+        )
         for name, weight in weights.items():
-            if self.device.type == "cpu":  # it maps its file, where a first write is very slow
+            # On a CPU it maps its file, where a first write is very slow.
+            if self.device.type == "cpu" and not is_sharded(weight):
                 weight.data = weight.data.clone()
-            alike[name.startswith(HEADS), weight.ndim > 1, weight.dtype][name] = weight.detach()
-        self.groups = [_Group(members, *kind[:2]) for kind, members in alike.items()]
+            kind = name.startswith(HEADS), weight.ndim > 1, is_sharded(weight), weight.dtype
+            alike[kind][name] = local(weight.detach())
+        self.groups = [_Group(members, *kind[:3]) for kind, members in alike.items()]
         # Reused for every bucket: fresh buffers would fragment the heap.
         room = max(size for group in self.groups for _, size in group.spans)
         self.scratch = torch.empty(3, room, device=self.device)
@@ -55,7 +62,7 @@ class Optimiser:
             self._widen()
         found = {name: self.sums.get(name, weight.grad) for name, weight in self.weights.items()}
         return {
-            name: torch.zeros_like(self.weights[name]) if x is None else x.contiguous()
+            name: local(torch.zeros_like(self.weights[name]) if x is None else x).contiguous()
             for name, x in found.items()
         }
 
@@ -63,13 +70,19 @@ class Optimiser:
     def step(self, rate: float) -> float:
         """Returns the gradient's length before it was cut."""
         gradients = self.gradients()
+        if self.team.size > 1:  # FSDP has summed its own already
+            whole = {k: x.float() for k, x in gradients.items() if not is_sharded(self.weights[k])}
+            summed(list(whole.values()))
+            gradients |= whole
         work = [
             (group, *bucket)
             for group in self.groups
             for bucket in zip(group.spans, group.cut(gradients), group.buckets, strict=True)
         ]
         slopes = (_gathered(parts, self.scratch[0]) for _, _, parts, _ in work)
-        norm = math.sqrt(torch.stack([slope @ slope for slope in slopes]).sum())
+        squares = torch.stack([slope @ slope for slope in slopes])
+        counted = [group.sharded or self.team.leads for group, *_ in work]
+        norm = math.sqrt(sum(self.team.each(float(squares[torch.tensor(counted)].sum()))))
         if not math.isfinite(norm):
             raise PlayoutError(
                 "The gradient is not finite. Try a lower --learning-rate, or --precision fp32."
@@ -100,26 +113,31 @@ class Optimiser:
         state = self._state()
         for name, master in masters:
             if name in self.weights:
-                master = master.to(self.device, copy=True).view(-1)
+                master = own_part(master, self.weights[name]).to(self.device, copy=True).view(-1)
                 weight, rest = state[f"weights/{name}"], state.get(f"rests/{name}", master[:0])
                 _store(master, [weight.view(-1)], rest.view(-1), torch.empty_like(master))
 
     def save(self, kinds: tuple[str, ...] = ("",)) -> Arrays:
         """On a CPU, with no copy. NumPy has no bf16, so that is saved as its bits."""
-        return {"updates": np.array(self.updates)} | {
-            name: (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).cpu().numpy()
-            for name, x in self._state().items()
-            if name.startswith(kinds)
-        }
+        saved = {"updates": np.array(self.updates)}
+        for name, part in self._state().items():
+            if name.startswith(kinds):
+                x = put_together(part, self.weights[name.partition("/")[2]])
+                if self.team.leads:
+                    saved[name] = (
+                        (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).cpu().numpy()
+                    )
+        return saved
 
     def restore(self, arrays: Arrays) -> None:
         """Also from a checkpoint that was made in another precision."""
         state = {name: x for name, x in self._state().items() if not name.startswith("rests/")}
         for name, tensor in state.items():
-            if name not in arrays or arrays[name].shape != tensor.shape:
+            weight = self.weights[name.partition("/")[2]]
+            if name not in arrays or arrays[name].shape != weight.shape:
                 raise PlayoutError(f"The checkpoint does not fit the model: see its {name}.")
             if not name.startswith("weights/"):
-                tensor.copy_(_tensor(arrays[name]))
+                tensor.copy_(own_part(_tensor(arrays[name]), weight))
         self.set_masters(masters(arrays))
         self.updates = int(arrays["updates"])
 
@@ -146,8 +164,10 @@ class Optimiser:
 class _Group:
     """Weights that are treated alike, with their state end to end, in buckets of one size."""
 
-    def __init__(self, weights: dict[str, Tensor], is_head: bool, decays: bool) -> None:
-        self.weights, self.is_head, self.decays = weights, is_head, decays
+    def __init__(
+        self, weights: dict[str, Tensor], is_head: bool, decays: bool, sharded: bool
+    ) -> None:
+        self.weights, self.is_head, self.decays, self.sharded = weights, is_head, decays, sharded
         first, total = next(iter(weights.values())), sum(map(torch.numel, weights.values()))
         self.limit = AT_ONCE[first.device.type]
         self.spans = [(at, min(self.limit, total - at)) for at in range(0, total, self.limit)]

@@ -96,11 +96,15 @@ class Job(OnlineJob):
     ) -> tuple[Targets, float]:
         settings, model = self.settings, self.model
 
-        def assess(texts: list[Tokens]) -> Sequence[Tensor]:
-            scored = model.score(texts, settings.temperature)
+        def assess(texts: list[Tokens], pack: list[int]) -> Sequence[Tensor]:
+            scored = model.score([texts[i] for i in pack], settings.temperature)
             return torch.stack([scored.log_probs, self._values(scored)]).split(scored.counts, 1)
 
-        found = [x for texts in minibatches for x in model.each_text(texts, assess)]
+        found = [
+            x
+            for texts in minibatches
+            for x in self.measured(model, [[t] for t in texts], functools.partial(assess, texts))
+        ]
         with self.reference() as start:
             reference = [x for texts in minibatches for x in self.token_log_probs(start, texts)]
         counts, (log_probs, values) = [x.shape[1] for x in found], torch.cat(found, 1)

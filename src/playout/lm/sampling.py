@@ -118,7 +118,7 @@ class _Decoder:
         self.tokens = torch.zeros_like(self.positions)
         self.cache: list[Tensor] = []  # keys and values in turn: [answers, heads, columns, width]
         self.replay: Callable[[], Tensor] | None = None
-        self.recordable = self.on_gpu
+        self.recordable = self.on_gpu and not model.sharded
 
     def prefill(self, prompts: list[np.ndarray]) -> Tensor:
         """Each distinct prefix is computed once. Returns the logits of the first tokens."""

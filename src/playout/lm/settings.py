@@ -48,6 +48,9 @@ class Training(Reading):
     holdout: int | None = setting(None, "rows to hold out; else a tenth, up to 100", low=0)
     micro_tokens: int | None = setting(None, "in one pass; else from the hardware", low=1)
     checkpointing: bool | None = setting(None, "recompute activations; else as memory requires")
+    parallel: str = setting(
+        "auto", "under torchrun: copy the model, or shard it", choices=("auto", "ddp", "fsdp")
+    )
     save_precision: str = setting("fp32", "of model/", choices=("fp32", "bf16"))
     reward_weights: tuple[float, ...] = setting((), "one for each reward; else all are 1")
     format_pattern: str = setting(

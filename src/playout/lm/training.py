@@ -19,16 +19,13 @@ from playout.lm.recorded import Recorded
 from playout.lm.settings import PREFIX, Judging, Training
 from playout.lm.storage import Source
 from playout.lm.tasks import Task
+from playout.runs import team
 from playout.runs.config import Config, Environment, Setup
-from playout.runs.files import replace_file
-from playout.runs.folder import RunFolder
+from playout.runs.folder import EVALUATION, RunFolder
 from playout.runs.plan import Plan
 from playout.runs.progress import waiting
 from playout.runs.settings import to_json
 from playout.runs.sitting import Folder, Run, Sitting
-from playout.runs.text import json_text
-
-EVALUATION = "evaluation.json"
 
 
 @hardware.keeping_memory()
@@ -38,7 +35,8 @@ def begin(
     for name in (storage.MODEL, storage.ADAPTER) if out is not None else ():
         if (RunFolder(str(out)).path / name).exists():
             raise PlayoutError(f"{out} already has a {name}/, which is never overwritten.")
-    settings = dataclasses.replace(settings, date=settings.date or str(datetime.date.today()))
+    today = team.current().agreed(str(datetime.date.today()))
+    settings = dataclasses.replace(settings, date=settings.date or today)
     with waiting("Reading the data and the model", sitting.quiet):
         task, details = tasks.prepare(method, model, settings, sitting.given, sitting.quiet)
         plan = tasks.planned(task, plan)
@@ -56,7 +54,7 @@ def begin(
     with folder.created(config):
         # A checkpoint is written beside the last one, and so is the model beside both.
         needed = jobs[0].checkpoint_bytes + max(jobs[0].checkpoint_bytes, jobs[0].model_bytes)
-        if needed > (free := shutil.disk_usage(folder.path).free):
+        if team.current().leads and needed > (free := shutil.disk_usage(folder.path).free):
             raise PlayoutError(
                 f"This run needs {needed / 2**30:,.1f} GB in {folder.path}, where "
                 f"{free / 2**30:,.1f} GB is free. Choose another --out, or train with --lora 16."
@@ -128,10 +126,14 @@ def _sit(
         "micro_tokens": job.model.micro_tokens,
         "kept_tokens": job.model.kept_tokens,
         "shared_prefixes": job.model.shares,
+        "processes": team.current().size,
+        "sharded": bool(job.model.sharded),
     }
     _, caught = sitting.train(job, folder, config, job.checkpoint_bytes)
     weights = job.optimiser.save(("weights/", "rests/"))
     del job
+    if not team.current().leads:
+        return sitting.end(folder, config, None, caught)
     hardware.release_memory()
     with waiting(f"Writing {folder.path / storage.MODEL}", sitting.quiet):
         (folder.path / EVALUATION).unlink(missing_ok=True)
@@ -145,7 +147,4 @@ def _sit(
         with waiting("Comparing with the starting model", sitting.quiet):
             trained = Source.of_run(folder.path, task.source.remote_code)
             comparison = compare(task, trained, Judging())
-        with folder.writing():
-            text = json_text(dataclasses.asdict(comparison), indent=2)
-            replace_file(folder.path / EVALUATION, f"{text}\n".encode())
     return sitting.end(folder, config, comparison, caught)

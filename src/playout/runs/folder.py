@@ -5,14 +5,16 @@ so whatever a killed run wrote after it is cut off on resuming and written again
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any, ParamSpec
 
 import filelock
 import numpy as np
@@ -20,14 +22,30 @@ import safetensors
 import safetensors.numpy
 
 from playout.errors import PlayoutError
+from playout.runs import team
 from playout.runs.config import Config
 from playout.runs.files import replace_file
 from playout.runs.job import Arrays, Row
 from playout.runs.plan import Position
+from playout.runs.text import json_text
 
 FORMAT = 1
 MAX_CONFIG_BYTES = 2**28  # room for the names of millions of states
 SNAPSHOTS, MAX_SNAPSHOT_BYTES = 10, 2**26  # the latest that are kept, and the largest
+EVALUATION, AUDIT = "evaluation.json", "audit.json"
+
+P = ParamSpec("P")
+
+
+def _led(write: Callable[P, None]) -> Callable[P, None]:
+    """Of a team, only the lead writes."""
+
+    @functools.wraps(write)
+    def led(*arguments: P.args, **options: P.kwargs) -> None:
+        if team.current().leads:
+            write(*arguments, **options)
+
+    return led
 
 
 class RunFolder:
@@ -42,12 +60,13 @@ class RunFolder:
     def numbered(cls, name: str) -> "RunFolder":
         """Claims the first free one of runs/NAME, runs/NAME-2, ..."""
         name = re.sub(r"[^\w.-]+", "-", name).strip("-")
-        for number in itertools.count(1):
+        folder = cls("")
+        for number in itertools.count(1) if team.current().leads else ():
             folder = cls(Path("runs", name if number == 1 else f"{name}-{number}"))
             with folder.writing(), contextlib.suppress(FileExistsError):
                 folder.path.mkdir(parents=True)
                 break
-        return folder
+        return cls(team.current().agreed(str(folder.path)))
 
     def require_no_run(self, advice: str = "") -> None:
         advice = advice or f"Go on with `playout resume {self.path}`"
@@ -61,6 +80,9 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """One writer at a time. The system frees the lock of a process that was killed."""
+        if not team.current().leads:
+            yield
+            return
         lock = filelock.FileLock(self.lock_file, blocking=False)
         with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
@@ -78,6 +100,10 @@ class RunFolder:
     @contextlib.contextmanager
     def created(self, config: Config) -> Iterator[None]:
         """Holds a new run. One that fails before it has trained at all leaves the folder free."""
+        team.current().each(None)  # all have seen that the folder is free
+        if not team.current().leads:
+            yield
+            return
         with self.locked():
             self.require_no_run()
             self.write_config(config)
@@ -92,6 +118,7 @@ class RunFolder:
                         self.path.rmdir()
                 raise
 
+    @_led
     def write_config(self, config: Config) -> None:
         text = json.dumps({"format": FORMAT, **asdict(config)}, indent=2, allow_nan=False)
         with self.writing():
@@ -114,6 +141,7 @@ class RunFolder:
                 )
             return Config.from_json(config)
 
+    @_led
     def log(self, rows: Sequence[Row]) -> None:
         with self.writing(), self.log_file.open("ab") as file:
             file.write("".join(json.dumps(row) + "\n" for row in rows).encode())
@@ -124,16 +152,19 @@ class RunFolder:
             written = self.log_file.read_bytes() if self.log_file.exists() else b""
             return [json.loads(line) for line in written.split(b"\n")[:-1] if line.strip()]
 
+    @_led
     def rewind_log(self, position: Position) -> None:
         with self.writing(), self.log_file.open("ab") as file:
             file.truncate(min(position.log_bytes, file.tell()))
 
+    @_led
     def save(self, position: Position, arrays: Arrays) -> None:
         with self.writing(), self.log_file.open("ab") as file:
             os.fsync(file.fileno())
             position.log_bytes = file.tell()
         self._write(self.checkpoint_file, position, arrays)
 
+    @_led
     def keep(self, position: Position, arrays: Arrays) -> None:
         """An earlier policy, for an audit."""
         if sum(array.nbytes for array in arrays.values()) > MAX_SNAPSHOT_BYTES:
@@ -143,6 +174,18 @@ class RunFolder:
             self._write(home / f"{position.step}.safetensors", position, arrays)
             for _, old in self.snapshots(position.step + 1)[:-SNAPSHOTS]:
                 old.checkpoint_file.unlink()
+
+    @_led
+    def note(self, name: str, data: dict[str, Any]) -> None:
+        """A result, kept for a report."""
+        with self.writing():
+            replace_file(self.path / name, f"{json_text(data, indent=2)}\n".encode())
+
+    def noted(self, name: str, step: int) -> dict[str, Any]:
+        """Empty unless it is of the policy at `step`."""
+        with self.reading(file := self.path / name):
+            found = json.loads(file.read_bytes()) if file.is_file() else {}
+            return found if found.get("step", step) == step else {}
 
     def snapshots(self, before: int) -> list[tuple[int, "RunFolder"]]:
         """In order: each one's step, and this folder with it as the checkpoint."""

@@ -5,14 +5,16 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from playout.errors import PlayoutError
+from playout.runs import team
 from playout.runs.folder import RunFolder
-from playout.runs.job import Job, Score, Stopped
+from playout.runs.job import Job, Row, Score, Stopped
 from playout.runs.plan import Plan, Position
 from playout.runs.progress import Progress
+from playout.runs.tracking import Callback
 
 SAVE_EVERY = 5.0  # seconds
 SAVING_SHARE = 0.025  # of the run's time, at most
@@ -29,20 +31,21 @@ def drive(
     at: Position,
     progress: Progress,
     checkpoint_bytes: int = 0,
+    callbacks: Sequence[Callback] = (),
 ) -> tuple[Score | None, int | None]:
     """Moves `at` to the end of the plan or to a signal, and leaves a checkpoint either way.
 
     Returns the saved policy's score, if there was time for one, and the signal, if there was one.
     """
     with _caught_signals() as caught:
-        loop = _Loop(job, folder, plan, at, progress, caught)
+        loop = _Loop(job, folder, plan, at, progress, caught, callbacks)
         loop.save_at += checkpoint_bytes / DISK_SPEED / SAVING_SHARE
         with contextlib.suppress(Stopped):
             loop.train()
         loop.save()
         with contextlib.suppress(Stopped):
             loop.score_finally()
-    return loop.score, caught[0] if caught else None
+    return loop.score, loop.caught[0] if loop.caught else None
 
 
 class _Loop:
@@ -54,21 +57,33 @@ class _Loop:
         at: Position,
         progress: Progress,
         caught: list[int],
+        callbacks: Sequence[Callback],
     ) -> None:
         self.job, self.folder, self.plan, self.at = job, folder, plan, at
-        self.progress, self.caught = progress, caught
+        self.progress, self.callbacks, self.dismissed = progress, callbacks, False
+        self.team, self.signals = team.current(), caught
+        # In a team, a signal counts once all have heard of it, and never in the middle of a round.
+        self.caught = caught if self.team.size == 1 else []
+        self.cut_short = self.stop if self.team.size == 1 else bool
         self.score: Score | None = None  # of the policy as it is now
         self.started = time.monotonic() - at.seconds
         self.save_at = at.seconds + SAVE_EVERY
         self.round_seconds = math.inf
 
     def clock(self) -> float:
+        """The lead's, so that a team decides alike. It brings their news too."""
         self.at.seconds = time.monotonic() - self.started
+        if self.team.size > 1:
+            own = self.at.seconds, self.dismissed, self.signals
+            seconds, dismissed, signals = zip(*self.team.each(own), strict=True)
+            self.at.seconds, self.dismissed = seconds[0], dismissed[0]
+            self.caught = [number for some in signals for number in some]
         return self.at.seconds
 
     def stop(self) -> bool:
         """Out of time only once there is something to show for it."""
-        return bool(self.caught) or (self.clock() >= self.plan.seconds and self.at.step > 0)
+        late = self.clock() >= self.plan.seconds and self.at.step > 0
+        return late or self.dismissed or bool(self.caught)
 
     def train(self) -> None:
         at, plan = self.at, self.plan
@@ -96,7 +111,7 @@ class _Loop:
         began = self.clock()
         schedule = [plan.progress(at.step + size * i, began) for i in range(rounds)]
         with self.saving_on_error():
-            rows = self.job.advance(at.step, schedule, self.stop)
+            rows = self.job.advance(at.step, schedule, self.cut_short)
         rows = [{"step": at.step + size * (i + 1), **row} for i, row in enumerate(rows)]
         self.folder.log(rows)
         at.step, self.score = rows[-1]["step"], None
@@ -108,13 +123,26 @@ class _Loop:
         if snapshot and at.step == due:
             self.folder.keep(at, snapshot())
         self.progress.update(rows)
+        self.tell(rows)
+
+    def tell(self, rows: Sequence[Row]) -> None:
+        try:
+            answers = [callback(dict(row)) for row in rows for callback in self.callbacks]
+        except Exception:
+            if self.team.size == 1:
+                self.save()
+            raise
+        self.dismissed |= any(answer is False for answer in answers)
 
     def evaluate(self) -> None:
         at = self.at
         with self.saving_on_error():
-            verdict = self.job.evaluate(at.step, self.plan.until, self.stop)
-        self.score, at.reached = verdict.score, verdict.holds
-        affordable = min(int(verdict.cost / EVALUATION_SHARE), max(at.step, verdict.cost))
+            verdict = self.job.evaluate(at.step, self.plan.until, self.cut_short)
+        self.score, (at.reached, cost) = (
+            verdict.score,
+            self.team.agreed((verdict.holds, verdict.cost)),
+        )
+        affordable = min(int(cost / EVALUATION_SHARE), max(at.step, cost))
         at.evaluate_at = at.step + max(1, at.step // 20, affordable)
 
     def score_finally(self) -> None:
@@ -141,7 +169,7 @@ class _Loop:
         try:
             yield
         except PlayoutError as error:
-            if self.at.step == 0:
+            if self.at.step == 0 or self.team.size > 1:  # saving would wait for the others
                 raise
             self.save()
             raise PlayoutError(

@@ -123,7 +123,8 @@ class Progress:
         finished = False
         while not finished:
             finished = self.finished.wait(max(PLAIN_EVERY, self.at.seconds / 50))
-            print(self.line(), file=sys.stderr, flush=True)
+            ending = "  \r" if "ipykernel" in sys.modules and not finished else "\n"  # a notebook
+            print(self.line(), end=ending, file=sys.stderr, flush=True)
 
     def _show_live(self) -> None:
         from rich.console import Console

@@ -1,17 +1,20 @@
 """One sitting of a run, from where it stands until it is finished or interrupted."""
 
+import contextlib
 import functools
 import os
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from playout.errors import PlayoutError
+from playout.errors import PlayoutError, require_extra
+from playout.runs import team, tracking
+from playout.runs.card import card
 from playout.runs.config import Config
-from playout.runs.folder import RunFolder
+from playout.runs.folder import EVALUATION, RunFolder
 from playout.runs.job import Job, Score
 from playout.runs.loop import drive
 from playout.runs.plan import Position
@@ -49,6 +52,10 @@ class Run:
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 
+    def _repr_html_(self) -> str:
+        title = f"{self.path}: {self.steps:,} steps, {self.seconds:.1f} s"
+        return card(title, self.score.report() if self.score else "Not scored.", self.metrics)
+
 
 def given_again(run: Folder, **objects: Any) -> dict[str, Any]:
     """Each object as it is given now, or else as a Run remembers it."""
@@ -78,9 +85,19 @@ class Sitting:
     quiet: bool
     load: Callable[[Run], Any]
     given: dict[str, Any]
+    tensorboard: bool = False
+    callback: tracking.Callback | None = None
     began: float = field(default_factory=time.monotonic)
     at: Position = field(default_factory=Position)
     arrays: dict[str, Any] | None = None  # the checkpoint's, if there is one
+
+    def __post_init__(self) -> None:
+        if self.tensorboard:
+            require_extra("TensorBoard", "tensorboard", "tensorboardX")
+        if not (self.callback is None or callable(self.callback)):
+            raise PlayoutError(f"callback must be a function of a row, not {self.callback!r}.")
+        if not team.current().leads:
+            self.quiet, self.tensorboard, self.callback = True, False, None
 
     def train(
         self, job: Job, folder: RunFolder, config: Config, checkpoint_bytes: int = 0
@@ -95,13 +112,19 @@ class Sitting:
                 folder.save(at, arrays)
                 arrays.clear()  # replay may be gigabytes
             folder.write_config(config)
-            progress.update(folder.rows())
-            return drive(job, folder, config.plan, at, progress, checkpoint_bytes)
+            progress.update(rows := folder.rows() if team.current().leads else [])
+            with contextlib.ExitStack() as stack:
+                callbacks = [self.callback] if self.callback else []
+                if self.tensorboard:
+                    callbacks.append(stack.enter_context(tracking.tensorboard(folder, rows)))
+                return drive(job, folder, config.plan, at, progress, checkpoint_bytes, callbacks)
 
     def end(
         self, folder: RunFolder, config: Config, score: Score | None, caught: int | None
     ) -> Run:
         at, seconds = self.at, time.monotonic() - self.began
+        if score:
+            folder.note(EVALUATION, asdict(score) | {"step": at.step})
         reached = None if config.plan.until is None else at.reached
         run = Run(
             folder.path,

@@ -14,7 +14,7 @@ import polars as pl
 from python_calamine import CalamineWorkbook
 
 from playout.errors import PlayoutError
-from playout.runs.files import replace_file
+from playout.runs.files import write_file
 from playout.runs.numbers import NumberStyle
 from playout.runs.reading import heading_key, read_bytes, read_text
 from playout.runs.spelling import FORMULA, clean_names, name_keys
@@ -296,7 +296,4 @@ def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
     frame = pl.DataFrame(dict(columns)).with_columns(
         pl.when(risky).then("'" + text).otherwise(text).name.keep()
     )
-    try:
-        replace_file(file, frame.write_csv().encode("utf-8-sig"))  # the mark tells Excel
-    except OSError as error:
-        raise PlayoutError(f"Cannot write {file}: {error.strerror}.") from error
+    write_file(file, frame.write_csv().encode("utf-8-sig"))  # the mark tells Excel

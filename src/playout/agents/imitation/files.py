@@ -132,7 +132,7 @@ def _minari(folder: Path, spaces: Spaces) -> dict[str, np.ndarray]:
             arrays["mask"] = joined(lambda episode: episode["infos"]["action_mask"])
         return arrays
     except ImportError as error:
-        raise PlayoutError('Reading Minari needs `pip install "playout[minari]"`.') from error
+        raise PlayoutError('Minari needs an extra. In a clone: pip install ".[minari]"') from error
     except Exception as error:
         raise PlayoutError(
             f"Cannot read the Minari data set {folder}: {describe(error)}"

@@ -12,12 +12,15 @@ from playout.exact.bandits import rules
 from playout.exact.bandits.strategies import STRATEGIES, Strategy
 from playout.exact.kernels import generators, kernel, normal, uniform
 from playout.maths.intervals import Interval, mean_interval
+from playout.runs.config import Config, Environment, Setup
+from playout.runs.folder import RunFolder
 from playout.runs.machine import in_threads
+from playout.runs.plan import Plan
 from playout.runs.settings import setting
 from playout.runs.text import columns_text
 
 BLOCKS = 16  # of runs, summed apart so that results do not depend on the number of cores
-MAX_POINTS = 2000  # on a curve
+MAX_POINTS, LOGGED = 2000, 100  # on a curve, and in a log
 REWARD, REGRET, REGRET_SQUARED, BEST = range(4)
 
 
@@ -61,6 +64,21 @@ class Result(NamedTuple):
 class Simulation:
     steps: np.ndarray
     results: dict[str, Result]
+
+    def save(self, path: Any, settings: dict[str, Any]) -> None:
+        """As a run folder, whose log has each strategy's regret so far, with its interval."""
+        world = Environment(f"{settings['arms']} arms", None, None)
+        folder = RunFolder(path)
+        with folder.created(Config("bandit simulation", world, Setup(), Plan(), settings, {}, {})):
+            for i in np.unique(np.linspace(0, len(self.steps) - 1, LOGGED).astype(int)):
+                regret = {
+                    name: (
+                        r.regret_curve[i]
+                        + np.array([0, -1, 1]) * np.nan_to_num(r.regret_margin[i], posinf=0)
+                    ).tolist()
+                    for name, r in self.results.items()
+                }
+                folder.log([{"step": int(self.steps[i]), "regret": regret}])
 
     def to_json(self) -> dict[str, Any]:
         return {

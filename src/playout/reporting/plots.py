@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from playout.errors import PlayoutError
 from playout.exact.mdp import MDP
 from playout.exact.worlds import MOVES
-from playout.runs.files import replace_file
+from playout.runs.files import new_file, write_file
 from playout.runs.folder import RunFolder
-
-FORMATS = (".png", ".svg", ".pdf")
 
 
 def figure(
@@ -30,16 +27,10 @@ def figure(
 
 def save(whole: Figure, out: str | None, name: str) -> Path:
     """To `out`, or else into a new folder under runs/."""
-    file = Path(out).expanduser() if out else RunFolder.numbered(name).path / f"{name}.png"
-    if file.suffix.lower() not in FORMATS:
-        raise PlayoutError(f"A picture's name must end in {', '.join(FORMATS)}, unlike {file}.")
-    drawn = io.BytesIO()
+    home = Path() if out else RunFolder.numbered(name).path
+    file, drawn = new_file(out, home / f"{name}.png", ".svg", ".pdf"), io.BytesIO()
     whole.savefig(drawn, format=file.suffix[1:].lower(), dpi=120)
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(file, drawn.getvalue())
-    except OSError as error:
-        raise PlayoutError(f"Cannot write {file}: {error.strerror}.") from error
+    write_file(file, drawn.getvalue())
     return file
 
 

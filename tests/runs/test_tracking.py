@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import pytest
+from toys import cli_json
+
+import playout
+from playout import PlayoutError
+
+
+def train(**options):
+    return playout.train("q-learning", "cliff", **{"steps": 10_000, "quiet": True} | options)
+
+
+def test_a_callback_hears_every_row_and_may_end_the_run():
+    rows = []
+    assert train(callback=rows.append).metrics == rows
+    stopped = train(steps=10**7, callback=lambda row: row["step"] < 500_000)
+    assert 500_000 <= stopped.steps < 10**7
+    assert stopped.score.mean == -13
+
+
+def test_a_callback_that_raises_loses_nothing():
+    with pytest.raises(ZeroDivisionError):
+        train(out="run", callback=lambda row: 1 / (row["step"] < 5000))
+    rows = []
+    assert playout.resume("run", callback=rows.append, quiet=True).metrics == train().metrics
+    assert all(row["step"] > 5000 for row in rows)
+
+
+def test_tensorboard_has_the_whole_log_once_after_a_resume():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    cli_json("train", "q-learning", "cliff", "--steps", 10_000, "--tensorboard", "--out", "run")
+    rows = [
+        row for row in playout.resume("run", steps=20_000, quiet=True).metrics if "return" in row
+    ]
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("return")
+    assert [event.step for event in events] == [row["step"] for row in rows]
+    assert [event.value for event in events] == pytest.approx([row["return"] for row in rows])
+
+
+def test_a_notebook_shows_the_curve_and_names_as_text():
+    shown = train(out="<i>run")._repr_html_()
+    assert ("<polyline" in shown, "<i>" in shown, "&lt;i&gt;run" in shown) == (True, False, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_settings_file_gives_way_to_what_is_typed(encoding):
+    text = 'algorithm = "Q-Learning"\r\n\r\nSteps = 3e3\r\nlearning-rate = 0.5\r\ngamma = 0.5\r\n'
+    Path("s.toml").write_text(text, encoding)
+    run = train(config="s.toml", gamma=0.9, steps=None)
+    assert (run.steps, run.policy.settings.learning_rate, run.policy.settings.gamma) == (
+        3000,
+        0.5,
+        0.9,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("gamma: 0.5", "not TOML"),
+        ("gama = 0.5", "Did you mean gamma"),
+        ("gamma = 2", "at most 1"),
+        ("gamma = 0.5\nGamma = 0.6", "twice"),
+        ('algorithm = "ppo"', "for 'ppo'"),
+        ("x = " + "[" * 10**5, "not TOML"),
+        ("#" * 2**21, "limit"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_settings_file_is_refused(text, words):
+    Path("s.toml").write_text(text)
+    with pytest.raises(PlayoutError, match=words):
+        train(config="s.toml")
