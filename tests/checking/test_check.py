@@ -78,7 +78,7 @@ FAULTS = {
     "raises": ("interface", "ZeroDivisionError", dict(reward=lambda s: 1 / (s.time - 7))),
     "long mask": ("masks", "shape", dict(info=lambda s: {"action_mask": [1, 1, 1]})),
     "no way on": ("masks", "no legal", dict(info=lambda s: {"action_mask": [s.time < 5, 0]})),
-    "late mask": ("masks", "reset gave none", dict(info=lambda s: s.time and {"action_mask": [1, 1]} or {})),
+    "late mask": ("masks", "reset gave none", dict(info=lambda s: (s.time and {"action_mask": [1, 1]}) or {})),
     "logits": ("masks", "all but 0", dict(info=lambda s: {"action_mask": [0, -np.inf]})),
 }  # fmt: skip
 

@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import os
 import shutil
 import socket
@@ -188,3 +190,27 @@ def test_with_no_sandbox_the_reward_is_refused(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(PlayoutError, match="needs a sandbox"):
         paid("tests", ["pass"], tests="assert True")
+
+
+@pytest.mark.parametrize("kind", ["sleeps", "retries", "awaits"])
+def test_a_reward_that_hangs_ends_the_run_and_keeps_its_steps(kind):
+    calls = []
+
+    def sleeps(completions, **columns):
+        calls.append(None)
+        time.sleep(100 * (len(calls) == 3))
+        return tiny.lengths(completions)
+
+    def retries(completions, **columns):
+        while True:
+            with contextlib.suppress(Exception):
+                return sleeps(completions)
+
+    async def awaits(completions, **columns):
+        calls.append(None)
+        await asyncio.sleep(100 * (len(calls) == 3))
+        return tiny.lengths(completions)
+
+    options = dict(reward=locals()[kind], reward_seconds=1, steps=4, out="run")
+    with pytest.raises(PlayoutError, match=r"(?s)no answer in 1 s.*saved as it was at step 2"):
+        tiny.train("grpo", [{"prompt": "one"}], **options)

@@ -80,9 +80,7 @@ def assert_alike(one, other, prefix="", tolerance=1e-4):
     assert logged_rows(one) == logged_rows(other)  # one writer
 
 
-@pytest.mark.parametrize(
-    "words", ["ppo CartPole-v1", "sac Pendulum-v1 --learning-starts 64"]
-)
+@pytest.mark.parametrize("words", ["ppo CartPole-v1", "sac Pendulum-v1 --learning-starts 64"])
 def test_two_processes_train_as_one_with_two_devices_does(words):
     words = f"train {words} {SMALL} --steps 512".split()
     assert json.loads(together(command(*words, "--out", "two", "--json")))["steps"] == 512

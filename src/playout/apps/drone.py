@@ -62,7 +62,7 @@ class Tracker:
     """Tracks a cubic spline through the gates: PID, with acceleration and drag fed forward."""
 
     # Seconds to each gate; P, I and D; how far ahead it feeds forward; a factor on drag.
-    GAINS = (0.775, 0.608, 0.754, 0.804, 0.754, 0.664, 13.3, 11.1, 8.26, 0.24, 0.982)
+    GAINS = (0.779, 0.611, 0.758, 0.808, 0.758, 0.667, 13.3, 11.1, 8.26, 0.24, 0.982)
 
     def __init__(self, gains: Any = GAINS) -> None:
         *seconds, self.p, self.i, self.d, self.lead, self.drag = gains

@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn, TextIO
 
@@ -12,6 +13,7 @@ from playout import __version__
 from playout.cli.arguments import Parser, Result
 from playout.errors import PlayoutError, unknown
 from playout.runs import team
+from playout.runs.progress import waiting
 from playout.runs.text import json_text
 
 COMMANDS = {
@@ -38,8 +40,13 @@ def run() -> NoReturn:
     # Imports and tracing make many lasting objects; rescanning them is a sixth of a short run.
     gc.set_threshold(100_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = main(sys.argv[1:])
-    if status == 2 and team.joined.size > 1:  # leaving in good order would wait for the others
+    try:
+        status = main(sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    if team.abandoned:  # leaving in good order would wait for the others, who wait for us
+        sys.stderr.flush()
         os._exit(status)
     gc.freeze()
     sys.exit(status)
@@ -47,9 +54,10 @@ def run() -> NoReturn:
 
 def main(words: Sequence[str]) -> int:
     try:
-        args = _parse(words)
-        output = _diverted_output() if args.json else sys.stdout
-        result: Result = args.main(args)
+        with waiting("Working", quiet=_keeps_the_terminal(words)):
+            args = _parse(words)
+            output = _diverted_output() if args.json else sys.stdout
+            result: Result = args.main(args)
     except PlayoutError as error:
         print(f"playout: {error}", file=sys.stderr)
         return 2
@@ -65,6 +73,12 @@ def main(words: Sequence[str]) -> int:
             flush=True,
         )
     return result.status
+
+
+def _keeps_the_terminal(words: Sequence[str]) -> bool:
+    """Whether it was told to be quiet, or waits for a person."""
+    asks = list(words[:1]) == ["play"] or list(words[:2]) in (["lm", "chat"], ["lm", "label"])
+    return asks or "--quiet" in words
 
 
 def _parse(words: Sequence[str]) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from playout import api
 from playout.auditing.findings import Audit, Finding
 from playout.cli.arguments import Parser, Result
-from playout.runs.progress import waiting
 
 
 def add_arguments(parser: Parser, words: Sequence[str]) -> None:
@@ -13,8 +12,7 @@ def add_arguments(parser: Parser, words: Sequence[str]) -> None:
 
 
 def main(args: Namespace) -> Result:
-    with waiting("Playing at random", quiet=False):
-        found = api.check(args.env)
+    found = api.check(args.env)
     if "game" in found:
         lines = [
             f"{found['game']} broke no rule in random play.",

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
+from jax.sharding import PartitionSpec
 
 from playout.control import backend
 from playout.errors import PlayoutError, describe
@@ -19,6 +19,7 @@ def join(launch: Launch) -> Team:
     """Also where the user's program has called `jax.distributed.initialize` itself."""
     backend.configure()
     if launch != Launch() and not jax.distributed.is_initialized():
+        jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
         try:
             jax.distributed.initialize(**_addresses(launch), heartbeat_timeout_seconds=HEARTBEAT)
         except RuntimeError as error:
@@ -34,7 +35,12 @@ def _addresses(launch: Launch) -> dict[str, Any]:
     if launch.slurm:
         if "SLURM_STEP_NODELIST" not in os.environ:
             raise PlayoutError("--slurm needs the command to be started by srun.")
-        return dict(coordinator_address=launch.coordinator, cluster_detection_method="slurm")
+        bound = "," not in os.environ.get("CUDA_VISIBLE_DEVICES", ",")  # it is shown one GPU only
+        return dict(
+            coordinator_address=launch.coordinator,
+            local_device_ids=[0] if bound else None,
+            cluster_detection_method="slurm",
+        )
     if launch.coordinator is None or launch.processes is None or launch.rank is None:
         raise PlayoutError("Give --coordinator, --processes and --rank together, or --slurm.")
     if not re.fullmatch(r".+:\d{1,5}", launch.coordinator):
@@ -51,4 +57,6 @@ def _addresses(launch: Launch) -> dict[str, Any]:
 
 
 def _gathered(data: np.ndarray) -> np.ndarray:
-    return multihost_utils.process_allgather(data)
+    """Through one device of each process, since they may have different numbers."""
+    grid = backend.Grid(jax.process_count())
+    return backend.fetched(grid.join(data[None], PartitionSpec(backend.ENVS)))

@@ -9,13 +9,14 @@ from jax.sharding import NamedSharding
 
 from playout.control import trees
 from playout.control.agent import Agent
-from playout.control.backend import PER_STEP, SHARED, Grid, fetched, on_one_device
+from playout.control.backend import PER_STEP, SHARED, Grid, on_one_device
 from playout.control.collector import Collector
 from playout.control.evaluation import check
 from playout.control.replay import Replay
 from playout.control.tally import log_rows
 from playout.control.trajectory import TRAINING
 from playout.errors import PlayoutError
+from playout.runs import team
 from playout.runs.job import Arrays, Row, Stop, Verdict
 
 
@@ -120,10 +121,12 @@ class ControlJob(AgentJob):
 
 # Both go a device's share at a time, so as never to copy the unused rows of a large ring.
 def _first_rows(column: jax.Array, rows: int) -> np.ndarray:
-    if not column.is_fully_addressable:
-        return fetched(column)[:, :rows]
     shares = [np.asarray(shard.data)[:, :rows] for shard in column.addressable_shards]
-    return np.concatenate(shares, axis=2) if len(shares) > 1 else shares[0]
+    own = np.concatenate(shares, axis=2) if len(shares) > 1 else shares[0]
+    if column.is_fully_addressable:
+        return own
+    each = team.current().merged({str(jax.process_index()): own})
+    return np.concatenate([each[str(rank)] for rank in range(len(each))], axis=2)
 
 
 def _padded(column: np.ndarray, rows: int, grid: Grid) -> jax.Array:

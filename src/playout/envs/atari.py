@@ -33,6 +33,8 @@ def make(env_id: str, count: int) -> Any:
     from ale_py.vector_env import AtariVectorEnv
 
     class Games(AtariVectorEnv):
+        metadata = {}  # noqa: RUF012  # or ale-py writes into that of every vector environment
+
         def close_extras(self, **_: Any) -> None:
             del self.ale  # it stops only when freed, and ale-py reports any that is left at exit
 

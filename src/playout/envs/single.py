@@ -18,10 +18,11 @@ def single(source: sources.Source) -> Any:
 
 class Single(gymnasium.Env[Any, Any]):
     def __init__(self, source: sources.Source) -> None:
-        self.source, self.spaces, self.envs = source, source.spaces, source.open(1, 0, 0)
+        self.source, self.spaces = source, source.spaces
+        self.envs: Any = source.open(1, 0, 0)
         self.observation_space = self.spaces.observation_space
         self.action_space = self.spaces.action_space
-        self.draw = getattr(getattr(source.env, "env", None), "render", None)
+        self.draw: Any = getattr(getattr(source.env, "env", None), "render", None)
         drawn = isinstance(source, sources.CompiledSource) and self.draw
         self.metadata = {"render_modes": ["rgb_array"] * bool(drawn), "render_fps": 25}
 
@@ -43,8 +44,8 @@ class Single(gymnasium.Env[Any, Any]):
         """The copy has begun anew after an ending, so then it draws the step before."""
         if not self.metadata["render_modes"]:
             return None
-        state = self.before if self.ended else self.envs.state  # type: ignore[attr-defined]
-        return self.draw(self.source.env.unpacked([np.asarray(x)[0] for x in state]))  # type: ignore[misc]
+        state: Any = self.before if self.ended else self.envs.state
+        return self.draw(self.source.env.unpacked([np.asarray(x)[0] for x in state]))
 
     def close(self) -> None:
         self.source.close()

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from playout.envs.copying import reseed_own_generators
+from playout.envs.copying import reseed_own_generatorsfrom gymnasium.wrappers.vector import DictInfoToList
+
 from playout.envs.host import (
     Copies,
     EnvFault,
@@ -25,6 +26,7 @@ from playout.runs.job import Stopped
 
 
 def adapt(env: Any, borrowed: bool) -> HostEnvs:
+    env = env.env if isinstance(env, DictInfoToList) else env  # which is always outermost
     base = env.unwrapped
     # In this mode a reset comes before anyone can read a reused array, or ask for the last mask.
     if _mode(env) is AutoresetMode.SAME_STEP and (

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import onnx
-from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
 from playout.errors import PlayoutError
@@ -80,12 +79,12 @@ class _Graph:
             if node.output[0] in needed:
                 needed.update(node.input)
                 kept.append(node)
-        ends = (
+        takes, gives = (
             [helper.make_tensor_value_info(x.name, _code(x.dtype), ["batch", *x.shape]) for x in xs]
             for xs in (self.inputs, outputs)
         )
         return helper.make_model(
-            helper.make_graph(kept[::-1], "policy", *ends), producer_name="playout",
+            helper.make_graph(kept[::-1], "policy", takes, gives), producer_name="playout",
             opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION,
         )  # fmt: skip
 
@@ -123,9 +122,9 @@ class _Graph:
         given = [*map(np.asarray, getattr(traced, "consts", ())), *arguments]
         values = dict(zip([*program.constvars, *program.invars], given, strict=True))
 
-        def read(variables: Any) -> list[Any]:
+        def read(variables: list[Any]) -> list[Any]:
             return [
-                np.asarray(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]
+                np.asarray(x.val, x.aval.dtype) if hasattr(x, "val") else values[x]
                 for x in variables
             ]
 

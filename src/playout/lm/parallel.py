@@ -21,6 +21,7 @@ from playout.runs.team import Team
 def join() -> Team:
     if "LOCAL_RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return Team()
+    os.environ["FSDP_CPU_RAM_EFFICIENT_LOADING"] = "false"  # each process loads the model
     if not distributed.is_initialized():
         if gpus := torch.cuda.device_count():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
@@ -43,13 +44,13 @@ def wants_shards(choice: str) -> bool:
 
 def shard(network: Any, device: torch.device) -> list[Any]:
     """Returns the layers. The embeddings and heads stay whole, as we reach them directly."""
-    from torch.distributed import fsdp
+    from torch.distributed import device_mesh, fsdp
 
     base = network.base_model
     layers: list[Any] = [x for x in base.modules() if isinstance(x, GradientCheckpointingLayer)]
     if not layers:
         raise PlayoutError("This model has no layers that FSDP can shard. Use --parallel ddp.")
-    mesh = distributed.init_device_mesh(device.type, (distributed.get_world_size(),))
+    mesh = device_mesh.init_device_mesh(device.type, (distributed.get_world_size(),))
     policy = fsdp.MixedPrecisionPolicy(reduce_dtype=torch.float32, cast_forward_inputs=False)
     whole = set(base.parameters()) - {x for layer in layers for x in layer.parameters()}
     for module in (*layers, base):

@@ -79,15 +79,15 @@ def _resolved(given: Any, settings: Training) -> tuple[str, str, Callable[..., A
         label = Path(judge.source.name.removesuffix(f"{os.sep}{MODEL}")).name
         return judge.source.name, label, judge
     found = code.given("reward", given)
-    function = _Function(found.thing)
+    function = _Function(found.thing, settings.reward_seconds)
     return found.name or UNNAMED, function.label, function
 
 
 class _Function:
     """A user's reward, called as TRL calls it."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], seconds: float) -> None:
+        self.function, self.seconds = function, seconds
         self.label = getattr(function, "__name__", type(function).__name__)
 
     def __call__(
@@ -102,7 +102,13 @@ class _Function:
         offered["completions"] = list(map(forms.reply_to, offered["prompts"], texts))
         offered["completion_ids"] = [answer.tolist() for answer in ids]
         try:
-            paid = self._call(copy.deepcopy(offered))  # so that it cannot change the data
+            with code.within(self.seconds):
+                paid = self._call(copy.deepcopy(offered))  # so that it cannot change the data
+        except code.Overdue as error:
+            raise PlayoutError(
+                f"The reward {self.label} gave no answer in {self.seconds:g} s. Mend it, or start a "
+                f"run with a larger --reward-seconds. It was at {describe(error)}"
+            ) from None
         except Exception as error:
             raise PlayoutError(f"The reward {self.label} failed: {describe(error)}") from error
         try:
@@ -129,7 +135,7 @@ class _Function:
         paid = self.function(**offered)
         if inspect.iscoroutine(paid):
             with ThreadPoolExecutor(1) as thread:  # a notebook has a loop running in this one
-                paid = thread.submit(asyncio.run, paid).result()
+                paid = thread.submit(asyncio.run, asyncio.wait_for(paid, self.seconds + 1)).result()
         return list(paid) if inspect.isgenerator(paid) or isinstance(paid, map) else paid
 
 

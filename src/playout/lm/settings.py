@@ -56,6 +56,7 @@ class Training(Reading):
     format_pattern: str = setting(
         r"\s*<think>.+?</think>\s*\S.*", "the regular expression that the format reward matches"
     )
+    reward_seconds: float = setting(600.0, "that your reward may take on a batch", positive=True)
     program_seconds: float = setting(5.0, "the tests reward's cap on time", positive=True)
     program_megabytes: int = setting(1024, "and on memory", low=64)
 

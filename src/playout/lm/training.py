@@ -133,6 +133,8 @@ def _sit(
     weights = job.optimiser.save(("weights/", "rests/"))
     del job
     if not team.current().leads:
+        if caught:  # torchrun would take this exit for a failure, and end the lead as it writes
+            team.current().each(None)
         return sitting.end(folder, config, None, caught)
     hardware.release_memory()
     with waiting(f"Writing {folder.path / storage.MODEL}", sitting.quiet):
@@ -142,6 +144,8 @@ def _sit(
         saving.export(folder.path, task.source, task.source.encoder(), masters(weights), **options)
     del weights
     hardware.release_memory()
+    if caught:
+        team.current().each(None)
     comparison = None
     if task.held_out and not caught:
         with waiting("Comparing with the starting model", sitting.quiet):

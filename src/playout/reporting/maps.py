@@ -89,7 +89,8 @@ def _values(policy: Any, seen: Any, legal: Any = None) -> np.ndarray:
 def _shaded(title: str, values: np.ndarray) -> Map:
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     shades = np.round((values - low) / (high - low or 1), 2)
-    return Map(title, np.where(np.isnan(shades), None, shades).tolist(), [], (low, high))  # type: ignore[call-overload]
+    rows = [[None if np.isnan(x) else x for x in row] for row in shades.tolist()]
+    return Map(title, rows, [], (low, high))
 
 
 def _sliced(policy: Any) -> list[Map]:

@@ -139,7 +139,7 @@ def _section(colour: int, group: Group) -> dict[str, Any]:
     if scores and len(scores) > 1:
         score = mean_interval(scores)
     elif scores:
-        score = Interval(*(first.evaluation.get(name) for name in Interval._fields))
+        score = Interval(*(first.evaluation[name] for name in Interval._fields))
     names = dict.fromkeys(name for row in rows for name in row)
     measures = {name: group.series(name) for name in names if name not in (*UNDRAWN, group.leading)}
     return {

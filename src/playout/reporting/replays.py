@@ -48,7 +48,7 @@ def drawable(env: Any) -> Iterator[sources.Source]:
         thing = getattr(code.load_module(where), name, name)
     if isinstance(thing, str) and thing in gymnasium.registry and not atari.is_game(thing):
         spec = gymnasium.spec(thing)
-        maker = spec.entry_point
+        maker: Any = spec.entry_point
         maker = (
             gymnasium.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
         )
@@ -59,7 +59,7 @@ def drawable(env: Any) -> Iterator[sources.Source]:
         yield source
 
 
-def _mode(maker: Any) -> dict[str, str]:
+def _mode(maker: Any) -> dict[str, Any]:
     offered = getattr(maker, "metadata", {}).get("render_modes", ["rgb_array"])
     takes = inspect.signature(maker).parameters
     passes_on = "render_modes" in getattr(maker, "metadata", {}) and "kwargs" in takes

@@ -7,8 +7,10 @@ import hmac
 import importlib
 import os
 import secrets
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -89,6 +91,31 @@ def call(make: Callable[[], Any]) -> Any:
         return make()
     except Exception as error:
         raise PlayoutError(f"Cannot make the environment: {describe(error)}") from error
+
+
+class Overdue(BaseException):
+    """Not an Exception, which a user's loop of retries would swallow."""
+
+
+@contextlib.contextmanager
+def within(seconds: float) -> Iterator[None]:
+    """Raises Overdue wherever the code has got to. It stays in this thread, and keeps SIGALRM."""
+    if threading.current_thread() is not threading.main_thread() or os.name != "posix":
+        yield
+        return
+
+    def interrupt(*_: Any) -> None:
+        raise Overdue
+
+    previous = signal.signal(signal.SIGUSR2, interrupt)
+    timer = threading.Timer(seconds, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR2))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGUSR2, previous)
 
 
 def name_of(thing: Any) -> str | None:

@@ -1,12 +1,11 @@
 """Progress on standard error: a live score curve on a terminal, plain lines anywhere else."""
 
-import contextlib
 import datetime
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from playout.runs.plan import Plan, Position
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CURVE_HEIGHT, CURVE_WIDTH = 6, 60
-PLAIN_EVERY = 2.0  # seconds, stretched to a fiftieth of the time so far
+PLAIN_EVERY = 1.5  # seconds
 NO_EPISODE = (
     "No episode ended in training, so the policy has not seen how one ends. "
     "Train for more steps, or with a lower num_envs."
@@ -69,21 +68,23 @@ class Curve:
         ]
 
 
-class Progress:
-    """Redraws from a thread of its own, so that a slow round never leaves the screen still."""
+class Voice:
+    """Speaks from a thread of its own, so that slow work never leaves the screen still.
 
-    def __init__(
-        self, title: str, plan: Plan, at: Position, quiet: bool, follow: str = "return"
-    ) -> None:
-        self.title, self.plan, self.at, self.quiet = title, plan, at, quiet
-        self.curve, self.plays = Curve(follow), False
-        self.began = time.monotonic() - at.seconds
-        self.finished = threading.Event()
-        show = self._show_live if sys.stderr.isatty() else self._show_plain
-        self.thread = threading.Thread(target=show, daemon=True)
+    Of several, only the innermost does.
+    """
 
-    def __enter__(self) -> "Progress":
+    speaking: ClassVar[list["Voice"]] = []
+    last_said = time.monotonic()
+
+    def __init__(self, line: Callable[[], str], quiet: bool) -> None:
+        self.line, self.quiet, self.finished = line, quiet, threading.Event()
+        self.thread = threading.Thread(target=self.show, daemon=True)
+
+    def __enter__(self) -> Self:
         if not self.quiet:
+            Voice.last_said = Voice.last_said if self.speaking else time.monotonic()
+            self.speaking.append(self)
             self.thread.start()
         return self
 
@@ -91,15 +92,46 @@ class Progress:
         self.finished.set()
         if not self.quiet:
             self.thread.join()
-            if self.plays and not self.curve.points and not any(error):
-                print(NO_EPISODE, file=sys.stderr)
+            self.speaking.remove(self)
+
+    def show(self) -> None:
+        ending = "  \r" if "ipykernel" in sys.modules else "\n"  # a notebook keeps one line
+        while not self.finished.wait(0.1):
+            if self.speaking[-1] is self and time.monotonic() > Voice.last_said + PLAIN_EVERY:
+                say(self.line(), ending)
+
+
+def say(text: str, ending: str = "\n") -> None:
+    print(text, end=ending, file=sys.stderr, flush=True)
+    Voice.last_said = time.monotonic()
+
+
+def waiting(text: str, quiet: bool) -> Voice:
+    """Says what is going on outside the loop, for as long as it does."""
+    began = time.monotonic()
+    return Voice(lambda: f"{text} | {_duration(time.monotonic() - began)} so far", quiet)
+
+
+class Progress(Voice):
+    def __init__(
+        self, title: str, plan: Plan, at: Position, quiet: bool, follow: str = "return"
+    ) -> None:
+        super().__init__(self._line, quiet)
+        self.title, self.plan, self.at = title, plan, at
+        self.curve, self.plays = Curve(follow), False
+        self.began = time.monotonic() - at.seconds
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__()
+        if self.plays and not self.curve.points and not any(error):
+            say(NO_EPISODE)
 
     def update(self, rows: Sequence[Row]) -> None:
         for row in () if self.quiet else rows:
             self.curve.add(row)
             self.plays |= "episodes" in row
 
-    def line(self) -> str:
+    def _line(self) -> str:
         at, plan, seconds = self.at, self.plan, time.monotonic() - self.began
         parts = [f"step {at.step:,}" + (f" of {plan.steps:,}" if plan.steps else "")]
         parts += [
@@ -118,13 +150,14 @@ class Progress:
             parts.append(f"{_duration(left)} left")
         return " | ".join(parts)
 
-    def _show_plain(self) -> None:
-        print(self.title, file=sys.stderr, flush=True)
-        finished = False
-        while not finished:
-            finished = self.finished.wait(max(PLAIN_EVERY, self.at.seconds / 50))
-            ending = "  \r" if "ipykernel" in sys.modules and not finished else "\n"  # a notebook
-            print(self.line(), end=ending, file=sys.stderr, flush=True)
+    def show(self) -> None:
+        if sys.stderr.isatty():
+            self._show_live()
+            Voice.last_said = time.monotonic()
+        else:
+            say(self.title)
+            super().show()
+            say(self.line())
 
     def _show_live(self) -> None:
         from rich.console import Console
@@ -139,27 +172,6 @@ class Progress:
                 curve = "".join(line + "\n" for line in self.curve.draw())
                 parts = (self.title + "\n", "bold"), (curve, "cyan"), self.line()
                 live.update(Text.assemble(*parts), refresh=True)
-
-
-@contextlib.contextmanager
-def waiting(text: str, quiet: bool) -> Iterator[None]:
-    """Says what is going on outside the loop, for as long as it does."""
-    began, finished = time.monotonic(), threading.Event()
-
-    def show() -> None:
-        while not finished.wait(max(PLAIN_EVERY, (time.monotonic() - began) / 50)):
-            line = f"{text} | {_duration(time.monotonic() - began)} so far"
-            print(line, file=sys.stderr, flush=True)
-
-    thread = threading.Thread(target=show, daemon=True)
-    if not quiet:
-        thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        if not quiet:
-            thread.join()
 
 
 def _duration(seconds: float) -> str:

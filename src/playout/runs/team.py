@@ -18,6 +18,7 @@ from playout.runs.settings import setting
 
 # JAX and PyTorch raise plain errors for a lost peer, with the transport's own words.
 TRANSPORT = re.compile(r"gloo|nccl|connection (closed|reset)|coordination|heartbeat", re.IGNORECASE)
+PIECE = 2**24  # bytes at a time, since they may pass through a GPU
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,15 @@ class Team:
 
     def _exchanged(self, data: bytes) -> list[bytes]:
         lengths = self.gather(np.array([len(data)], np.int64).view(np.uint8)).view(np.int64)[:, 0]
-        room = 1 << int(lengths.max()).bit_length()  # JAX compiles for each size
-        whole = self.gather(np.frombuffer(bytearray(data.ljust(room)), np.uint8))
-        return [row[:length].tobytes() for row, length in zip(whole, lengths, strict=True)]
+        room = min(1 << int(lengths.max()).bit_length(), PIECE)  # JAX compiles for each size
+        pieces = (data[start : start + room] for start in range(0, max(lengths.max(), 1), room))
+        parts = [self.gather(np.frombuffer(bytearray(x.ljust(room)), np.uint8)) for x in pieces]
+        rows = zip(np.hstack(parts), lengths, strict=True)
+        return [row[:length].tobytes() for row, length in rows]
 
 
 _working = [Team()]
-joined = Team()  # the last that this process was in
+joined, abandoned = Team(), False  # the last that this process was in, and whether it failed there
 
 
 def current() -> Team:
@@ -79,12 +82,13 @@ def current() -> Team:
 
 @contextlib.contextmanager
 def working(team: Team) -> Iterator[None]:
-    global joined
+    global joined, abandoned
     _working.append(joined := team)
     try:
         yield
-    except (RuntimeError, ValueError) as error:
-        if team.size == 1 or isinstance(error, PlayoutError) or not TRANSPORT.search(str(error)):
+    except BaseException as error:
+        abandoned = team.size > 1 and not hasattr(error, "signal_number")  # which all have heard
+        if not abandoned or isinstance(error, PlayoutError) or not TRANSPORT.search(str(error)):
             raise
         raise PlayoutError(
             f"Process {team.rank} of {team.size} has lost touch with another, which was killed or "

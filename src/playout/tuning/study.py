@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from playout.runs import curves, settings_file
 from playout.runs.files import replace_file
 from playout.runs.folder import RunFolder
 from playout.runs.job import Row
-from playout.runs.progress import waiting
+from playout.runs.progress import say, waiting
 from playout.runs.settings import declared
 from playout.runs.sitting import Folder
 from playout.tuning import spaces, trainer
@@ -241,7 +240,7 @@ class Study:
 
     def _say(self, text: str) -> None:
         if not self.quiet:
-            print(text, file=sys.stderr, flush=True)
+            say(text)
 
 
 def _looked(curve: dict[int, float], rows: list[Row], steps: int) -> bool:

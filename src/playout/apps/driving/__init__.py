@@ -1,5 +1,6 @@
-"""Three of highway-env's roads, at one manoeuvre a second. They train on faster ports of it."""
+"""Three of highway-env's roads, at one manoeuvre a second. They train on faster versions."""
 
+import functools
 from typing import Any
 
 import gymnasium
@@ -53,6 +54,7 @@ class Road(gymnasium.Env[Any, Any]):
 
     scene: Any
     task: str
+    arrives = True  # whether it has somewhere to get to
     watched: int | None = None  # rows of the table of cars, if not the task's own number
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
     measures = ("speed", "crashed")
@@ -61,10 +63,6 @@ class Road(gymnasium.Env[Any, Any]):
         self.simulator = simulator(self.task, self.watched)
         self.observation_space = Box(-np.inf, np.inf, (self.scene.size,))
         self.action_space = Discrete(len(self.scene.eagerness))
-
-    @classmethod
-    def rehearsal(cls) -> "Road":
-        return cls(simulators.Port)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
@@ -76,7 +74,7 @@ class Road(gymnasium.Env[Any, Any]):
         (speed, seen), crashed = self.scene.look(table), bool(info["crashed"])
         self.speeds.append(speed)
         info = dict(speed=sum(self.speeds) / len(self.speeds), crashed=crashed, cost=crashed)
-        info["success"] = not crashed and (ended or self.task == Highway.task)
+        info["success"] = not crashed and (ended or not self.arrives)
         return seen, speed / self.scene.speeds[-1] - 1 - CRASH * crashed, ended, cut, info
 
     def render(self) -> Any:
@@ -88,12 +86,22 @@ class Road(gymnasium.Env[Any, Any]):
 
 class Highway(Road):
     scene, task, watched = scenes.Motorway(lanes=3), "highway-fast-v0", 10
-    baseline = HighwayDriver
+    baseline, arrives = HighwayDriver, False
+
+    @classmethod
+    def rehearsal(cls) -> "Road":
+        return cls(simulators.Port)
 
 
 class Merge(Road):
+    """In EnvPool's port the merging car does not cut in, so it trains on a coarser original."""
+
     scene, task = scenes.Motorway(lanes=2), "merge-v0"
     baseline = MergeDriver
+
+    @classmethod
+    def rehearsal(cls) -> "Road":
+        return cls(functools.partial(simulators.original, simulation_frequency=5))
 
 
 class Junction(Road):

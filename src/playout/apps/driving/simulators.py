@@ -13,11 +13,11 @@ class TownCar(IDMVehicle):  # type: ignore[misc]
     """The junction retunes the class of its cars, which would reach every other road's."""
 
 
-def original(task: str, watched: int | None) -> Any:
+def original(task: str, watched: int | None, **config: Any) -> Any:
     maker: Any = gymnasium.envs.registration.load_env_creator(str(gymnasium.spec(task).entry_point))
-    config: dict[str, Any] = {}
-    if watched:
-        config["observation"] = {"type": "Kinematics", "vehicles_count": watched}
+    # Otherwise the barrier at the slip road's end is listed as a car, and far lanes look nearer.
+    config["observation"] = {"type": "Kinematics", "include_obstacles": False, "clip": False}
+    config["observation"] |= {"vehicles_count": watched} if watched else {}
     if task.startswith("intersection"):
         config["other_vehicles_type"] = f"{__name__}.TownCar"
         config["observation"] = maker.default_config()["observation"] | {"see_behind": True}

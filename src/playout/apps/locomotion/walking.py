@@ -22,6 +22,8 @@ class Params(NamedTuple):
         """Of a model, as they are in this world."""
         scaled = dict.fromkeys(("body_mass", "body_inertia", "body_subtreemass"), self.mass)
         scaled |= dict.fromkeys(("actuator_gainprm", "actuator_biasprm"), self.strength)
+        # MuJoCo derives these from the masses, and they set how soft contacts are.
+        scaled |= dict.fromkeys(("body_invweight0", "dof_invweight0"), 1 / self.mass)
         scaled["geom_friction"] = self.friction / model.geom_friction[0, 0]  # the floor's decides
         return {name: factor * getattr(model, name) for name, factor in scaled.items()}
 

@@ -35,6 +35,8 @@ class Spiel(Game):
             raise PlayoutError(
                 f"OpenSpiel's {short} draws its own chance, so it cannot be replayed."
             )
+        if kind.dynamics == Type.Dynamics.MEAN_FIELD:
+            raise PlayoutError(f"OpenSpiel's {short} is played by a crowd, not by players in turn.")
         recalls = recalls and (self.hidden or not kind.provides_observation_tensor)
         self.sight = pyspiel.IIGObservationType(perfect_recall=True) if recalls else None
         self.shape = (

@@ -1,0 +1,100 @@
+"""Kills every kind of run at random moments, resumes it, and compares it with an unbroken one."""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from harness import HERE, table
+from safetensors.numpy import load_file
+
+sys.path.insert(0, str(HERE.parent / "tests"))
+# The command, with checkpoints so frequent that a kill often lands inside one.
+EAGER = "from playout.runs import loop; loop.SAVE_EVERY = 0.02; loop.SAVING_SHARE = 0.5; import playout.__main__"
+# name -> (its words, whether it must repeat bit for bit)
+KINDS = {
+    "ppo": ("train ppo CartPole-v1 --steps 1e6", True),
+    "ppo, with a worker": ("train ppo CartPole-v1 --engine gymnasium --workers 1 --steps 1e5", False),
+    "dqn": ("train dqn CartPole-v1 --steps 2e5", True),
+    "q-learning": ("train q-learning Taxi-v4 --steps 3e7", True),
+    "clone": ("clone {shown} CartPole-v1 --steps 4e6", True),
+    "alphazero": ("train alphazero tic-tac-toe --steps 4e4", True),
+    "league": ("train league kuhn --steps 4e5", True),
+    "dpo": ("lm dpo --model {model} --data {pairs} --steps 150 --holdout 0", True),
+    "grpo": ("lm grpo --model {model} --data {pairs} --reward tiny:lengths --max-new-tokens 6 --steps 50 --holdout 0", True),
+}  # fmt: skip
+
+
+def started(*words):
+    command = [sys.executable, "-c", EAGER, *map(str, words), "--quiet"]
+    return psutil.Popen(command, stdout=subprocess.DEVNULL, cwd=HERE.parent / "tests")
+
+
+def logged(run):
+    return (run / "metrics.jsonl").stat().st_size if (run / "metrics.jsonl").exists() else 0
+
+
+def steps(run):
+    return [json.loads(x)["step"] for x in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def tried(words, exact, kills, home, rng):
+    """Kills that landed, processes left behind, and whether the run ended as the unbroken one."""
+    whole, run, landed, strays = home / "whole", home / "run", 0, 0
+    assert started(*words, "--out", whole).wait() == 0
+    # The first comes before any checkpoint, and the others at random places in the log.
+    for mark in [0, *sorted(rng.uniform(0, 0.9 * logged(whole)) for _ in range(kills - 1))]:
+        process = started("resume", run) if mark else started(*words, "--out", run)
+        before = logged(run)
+        while process.poll() is None and not (
+            (run / "config.json").exists()
+            and logged(run) >= mark
+            and (logged(run) != before or not mark)
+        ):
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.02))
+        if process.poll() is None:
+            family = process.children(recursive=True)
+            process.kill()
+            alive = psutil.wait_procs(family, 3)[1]
+            landed, strays = landed + 1, strays + sum(x.status() != "zombie" for x in alive)
+        assert process.wait() in (0, -9)
+    assert started("resume", run).wait() == 0
+    same = steps(run) == steps(whole)
+    if exact:
+        ours, theirs = (load_file(x / "checkpoint.safetensors") for x in (run, whole))
+        same &= all(ours[name].tobytes() == x.tobytes() for name, x in theirs.items())
+    return landed, strays, ("bit for bit" if exact else "the same steps") if same else "DIFFERENT"
+
+
+def main():
+    import tiny
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="*", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--kills", type=int, default=12, help="of each kind")
+    args, rows = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        files = dict(
+            model=tiny.folder(), pairs=Path(scratch, "p.jsonl"), shown=Path(scratch, "s.csv")
+        )
+        files["pairs"].write_text("\n".join(map(json.dumps, tiny.PAIRS)))
+        shown = (f"0,0,{i / 1000},0,{int(i > 0)}" for i in range(-99, 100))
+        files["shown"].write_text("\n".join(["obs_0,obs_1,obs_2,obs_3,action", *shown]))
+        for name in args.parts:
+            words, exact = KINDS[name]
+            words, home = [x.format(**files) for x in words.split()], Path(scratch, name)
+            rows.append(
+                [name, *map(str, tried(words, exact, args.kills, home, random.Random(name)))]
+            )
+            print(*rows[-1], file=sys.stderr)
+    print(table(["Run", "Kills", "Stray processes", "Beside the unbroken run"], rows))
+
+
+if __name__ == "__main__":
+    main()
