@@ -89,8 +89,9 @@ def auditing(count):
 def checking(width):
     Path("wide.py").write_text(
         "import gymnasium as gym, numpy as np\n"
-        f"def make(): return gym.wrappers.TransformObservation(gym.make('CartPole-v1'), "
-        f"lambda x: np.resize(x, 4).repeat({width // 4}), gym.spaces.Box(-np.inf, np.inf, ({width},)))"
+        f"wide = gym.spaces.Box(-np.inf, np.inf, ({width},))\n"
+        "def make(): return gym.wrappers.TransformObservation(gym.make('CartPole-v1'), "
+        f"lambda x: x.repeat({width // 4}), wide)"
     )
     return ["check", "wide.py:make"], lambda: playout.check("wide.py:make"), None
 
@@ -166,7 +167,11 @@ def tuning_a_model(rows):
 # name -> (what its size counts, the three sizes, the work)
 WORK = {
     "train ppo": ("steps", (10_000, 200_000, 2_000_000), training("ppo", ENV)),
-    "train ppo, in Python": ("steps", (4096, 20_480, 204_800), training("ppo", ENV, engine="gymnasium")),
+    "train ppo, in Python": (
+        "steps",
+        (4096, 20_480, 204_800),
+        training("ppo", ENV, engine="gymnasium"),
+    ),
     "train dqn": ("steps", (5000, 30_000, 300_000), training("dqn", ENV)),
     "train sarsa": ("steps", (10**4, 2 * 10**6, 2 * 10**7), training("sarsa", "Taxi-v4")),
     "train alphazero": ("moves", (1000, 4000, 40_000), training("alphazero", "hex")),
@@ -185,7 +190,7 @@ WORK = {
     "bandit evaluate": ("rows", (100, 100_000, 10**6), from_a_log("evaluate")),
     "bandit simulate": ("runs", (10, 2000, 20_000), simulating),
     "lm dpo": ("pairs", (12, 24, 240), tuning_a_model),
-}  # fmt: skip
+}
 
 
 def command(words):

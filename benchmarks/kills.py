@@ -15,19 +15,24 @@ from safetensors.numpy import load_file
 
 sys.path.insert(0, str(HERE.parent / "tests"))
 # The command, with checkpoints so frequent that a kill often lands inside one.
-EAGER = "from playout.runs import loop; loop.SAVE_EVERY = 0.02; loop.SAVING_SHARE = 0.5; import playout.__main__"
+EAGER = "from playout.runs import loop; loop.SAVE_EVERY = 0.02; loop.SAVING_SHARE = 0.5;"
+EAGER += "import playout.__main__"
+TINY = "--model {model} --data {pairs} --holdout 0 --max-new-tokens 6"
 # name -> (its words, whether it must repeat bit for bit)
 KINDS = {
     "ppo": ("train ppo CartPole-v1 --steps 1e6", True),
-    "ppo, with a worker": ("train ppo CartPole-v1 --engine gymnasium --workers 1 --steps 1e5", False),
+    "ppo, with a worker": (
+        "train ppo CartPole-v1 --engine gymnasium --workers 1 --steps 1e5",
+        False,
+    ),
     "dqn": ("train dqn CartPole-v1 --steps 2e5", True),
     "q-learning": ("train q-learning Taxi-v4 --steps 3e7", True),
     "clone": ("clone {shown} CartPole-v1 --steps 4e6", True),
     "alphazero": ("train alphazero tic-tac-toe --steps 4e4", True),
     "league": ("train league kuhn --steps 4e5", True),
-    "dpo": ("lm dpo --model {model} --data {pairs} --steps 150 --holdout 0", True),
-    "grpo": ("lm grpo --model {model} --data {pairs} --reward tiny:lengths --max-new-tokens 6 --steps 50 --holdout 0", True),
-}  # fmt: skip
+    "dpo": (f"lm dpo {TINY} --steps 150", True),
+    "grpo": (f"lm grpo {TINY} --reward tiny:lengths --steps 50", True),
+}
 
 
 def started(*words):

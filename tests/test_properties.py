@@ -45,20 +45,38 @@ def played(label):
 
 # A file's name -> what is in a sound one, and its reader
 READERS = {
-    "mdp.csv": (b"state,action,next_state,probability,reward\na,x,b,0.5,1\na,x,a,0.5,2\nb,y,c,1,3\n", playout.solve),
-    "seen.csv": (b"state,action,next_state,reward\na,x,b,1\nb,y,c,3\n", lambda x: playout.solve(x, log=True)),
+    "mdp.csv": (
+        b"state,action,next_state,probability,reward\na,x,b,0.5,1\na,x,a,0.5,2\nb,y,c,1,3\n",
+        playout.solve,
+    ),
+    "seen.csv": (
+        b"state,action,next_state,reward\na,x,b,1\nb,y,c,3\n",
+        lambda x: playout.solve(x, log=True),
+    ),
     "map.txt": (b"S..\n.#H\n..G\n", playout.solve),
-    "log.csv": (b"action,reward,propensity,age\na,1,0.5,3\nb,0,0.5,4\na,0,0.5,5\n", lambda x: bandit.evaluate(x, context=["age"])),
+    "log.csv": (
+        b"action,reward,propensity,age\na,1,0.5,3\nb,0,0.5,4\na,0,0.5,5\n",
+        lambda x: bandit.evaluate(x, context=["age"]),
+    ),
     "shown.csv": (b"obs_0,obs_1,action\n0.5,1,2\n0,0.25,1\n", lambda x: files.read(x, SPACES)),
     "shown.npz": (npz(), lambda x: files.read(x, SPACES)),
-    "rows.jsonl": (b'{"prompt": "a", "completion": ["b"]}\n{"prompt": 1}\n', lambda x: records.read(x, ["prompt"])),
-    "rows.csv": (b'prompt,completion\n"[{""role"": ""user""}]",b\n', lambda x: records.read(x, ["prompt"])),
+    "rows.jsonl": (
+        b'{"prompt": "a", "completion": ["b"]}\n{"prompt": 1}\n',
+        lambda x: records.read(x, ["prompt"]),
+    ),
+    "rows.csv": (
+        b'prompt,completion\n"[{""role"": ""user""}]",b\n',
+        lambda x: records.read(x, ["prompt"]),
+    ),
     "moves.txt": (b"0 1 2 1-0\n4,5\n", played("tic-tac-toe")),
     "moves.jsonl": (b'{"moves": [0, 1], "result": 1}\n[3, 4]\n', played("tic-tac-toe")),
     "game.pgn": (b'[Result "1-0"]\n\n1. e4 e5 2. Nf3 1-0\n', played("chess")),
     "game.sgf": (b"(;GM[1]SZ[9]KM[7.5]RE[B+R];B[aa];W[bb];B[])", played("go-9x9")),
-    "settings.toml": (b'algorithm = "ppo"\nhidden = [1, 2]\n', lambda x: settings_file.with_file(x, "ppo", {})),
-}  # fmt: skip
+    "settings.toml": (
+        b'algorithm = "ppo"\nhidden = [1, 2]\n',
+        lambda x: settings_file.with_file(x, "ppo", {}),
+    ),
+}
 PIECES = st.sampled_from(
     [
         *(bytes([x]) for x in b"\0\n\r\t,;\"'[]{}()-.=%\xff"),

@@ -62,7 +62,11 @@ def seeding_the_world(self, *, seed=None, options=None):
 
 FAULTS = {
     "bounds": ("spaces", "outside its space", dict(observation_space=Box(-1, 1, (1,)))),
-    "nan": ("spaces", "NaN", dict(show=lambda s: np.array([np.nan if s.time > 3 else s.place], "f"))),
+    "nan": (
+        "spaces",
+        "NaN",
+        dict(show=lambda s: np.array([np.nan if s.time > 3 else s.place], "f")),
+    ),
     "shape": ("spaces", "has shape", dict(show=lambda s: np.zeros(1 + (s.time > 0), "f"))),
     "float64": ("dtypes", "is float64", dict(show=lambda s: np.array([s.place]))),
     "global chance": ("seeding", "two different", dict(draw=lambda s: np.random.uniform(-1, 1))),
@@ -78,9 +82,13 @@ FAULTS = {
     "raises": ("interface", "ZeroDivisionError", dict(reward=lambda s: 1 / (s.time - 7))),
     "long mask": ("masks", "shape", dict(info=lambda s: {"action_mask": [1, 1, 1]})),
     "no way on": ("masks", "no legal", dict(info=lambda s: {"action_mask": [s.time < 5, 0]})),
-    "late mask": ("masks", "reset gave none", dict(info=lambda s: (s.time and {"action_mask": [1, 1]}) or {})),
+    "late mask": (
+        "masks",
+        "reset gave none",
+        dict(info=lambda s: (s.time and {"action_mask": [1, 1]}) or {}),
+    ),
     "logits": ("masks", "all but 0", dict(info=lambda s: {"action_mask": [0, -np.inf]})),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("fault", FAULTS)

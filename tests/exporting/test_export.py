@@ -98,15 +98,27 @@ WIDE = Box(np.array([0, -1000], "f"), np.array([1e-3, 5000], "f"))
 MIXED = Dict(a=Box(-9, 9, (2, 2)), b=Discrete(4, start=-1), c=MultiBinary(3))
 CASES = {
     "scaled and bounded": ("sac", noise(WIDE, WIDE), {"learning_starts": 32}),
-    "masked values": ("dqn", noise(Discrete(5), MultiDiscrete([2, 4]), True), {"learning_starts": 32}),
+    "masked values": (
+        "dqn",
+        noise(Discrete(5), MultiDiscrete([2, 4]), True),
+        {"learning_starts": 32},
+    ),
     "remembering images": (
         "ppo",
         noise(Box(0, 255, (17, 18, 3), np.uint8), Discrete(4, start=2), True),
         {"recurrent": True, "frame_stack": 2},
     ),
-    "nested": ("a2c", noise(MIXED, Dict(x=Box(-np.inf, np.inf, (2,)), y=Discrete(3))), {"activation": "elu"}),
-    "own network": ("ppo", noise(Box(0, 1, (2, 8, 8)), Box(0, 9, (2,), np.int32)), {"network": Own}),
-}  # fmt: skip
+    "nested": (
+        "a2c",
+        noise(MIXED, Dict(x=Box(-np.inf, np.inf, (2,)), y=Discrete(3))),
+        {"activation": "elu"},
+    ),
+    "own network": (
+        "ppo",
+        noise(Box(0, 1, (2, 8, 8)), Box(0, 9, (2,), np.int32)),
+        {"network": Own},
+    ),
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -138,9 +150,7 @@ def test_filters_go_inside():
 
 
 def branching(observation, action):
-    if observation[0] + action[0] > 1:
-        return True
-    return False
+    return bool(observation[0] + action[0] > 1)
 
 
 CALLS = itertools.count()

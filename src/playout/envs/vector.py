@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers.vector import DictInfoToList
 
-from playout.envs.copying import reseed_own_generatorsfrom gymnasium.wrappers.vector import DictInfoToList
-
+from playout.envs.copying import reseed_own_generators
 from playout.envs.host import (
     Copies,
     EnvFault,

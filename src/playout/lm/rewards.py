@@ -106,8 +106,8 @@ class _Function:
                 paid = self._call(copy.deepcopy(offered))  # so that it cannot change the data
         except code.Overdue as error:
             raise PlayoutError(
-                f"The reward {self.label} gave no answer in {self.seconds:g} s. Mend it, or start a "
-                f"run with a larger --reward-seconds. It was at {describe(error)}"
+                f"The reward {self.label} gave no answer in {self.seconds:g} s. Mend it, or "
+                f"start a run with a larger --reward-seconds. It was at {describe(error)}"
             ) from None
         except Exception as error:
             raise PlayoutError(f"The reward {self.label} failed: {describe(error)}") from error
