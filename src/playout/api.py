@@ -19,7 +19,7 @@ from playout.runs.progress import waiting
 from playout.runs.settings import build, declared, split
 from playout.runs.sitting import Folder, Run, Sitting, given_again
 from playout.runs.team import Launch
-from playout.runs.tracking import TENSORBOARD, Callback
+from playout.runs.tracking import Callback, own_events
 
 if TYPE_CHECKING:
     from playout.auditing.findings import Audit
@@ -113,7 +113,7 @@ def resume(
     home = games if games.made(config) else agents
     crew = lm.joined(quiet) if lm.made(config) else _team(launch, config.algorithm, home)
     with team.working(crew), folder.locked():
-        tensorboard = tensorboard or (folder.path / TENSORBOARD).is_dir()
+        tensorboard = tensorboard or bool(own_events(folder))
         sitting = Sitting(quiet, load, given, tensorboard, callback)
         config = folder.read_config()
         if folder.checkpoint_file.exists():

@@ -1,3 +1,4 @@
+import functools
 import time
 
 import gymnasium as gym
@@ -72,6 +73,13 @@ FAULTS = {
     "global chance": ("seeding", "two different", dict(draw=lambda s: np.random.uniform(-1, 1))),
     "left over": ("seeding", "does not repeat", dict(draw=carrying_over)),
     "shared": ("seeding", "share", dict(reset=seeding_the_world, draw=lambda s: np.random.rand())),
+    "one seed": (
+        "seeding",
+        "always seeds with 42",
+        dict(reset=lambda s, seed: Walk.reset(s, seed=42)),
+    ),
+    "ragged": ("interface", "reward is [1, [2]]", dict(reward=lambda s: [1, [2]])),
+    "no info": ("interface", "info is 7", dict(info=lambda s: 7 if s.time else {})),
     "reused": ("reused arrays", "overwrote", dict(show=reused)),
     "endless": ("endings", "No episode ended", dict(ends=lambda s: (False, False))),
     "time as terminal": ("endings", "clock", dict(ends=lambda s: (s.time == 25, False))),
@@ -112,6 +120,7 @@ def test_slow_steps_are_found_quickly_and_call_for_replay(monkeypatch):
     [
         (Walk, "ppo"),
         (Walk(), "ppo"),
+        (functools.partial(next, (Walk() for _ in "12")), "ppo"),  # a licence for a few
         ("CartPole-v1", "ppo"),
         ("Pendulum-v1", "ppo"),
         ("BoatRace", "ppo"),

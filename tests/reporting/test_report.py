@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import toys
@@ -44,6 +45,26 @@ def test_seeds_are_pooled_and_compared_on_fresh_episodes():
     assert ("gamma" in differing, "epsilon" in differing) == (True, False)
     copies = playout.report(runs[0], shutil.copytree(runs[0], "copy"), replay=False)
     assert list(copies.diagnoses) == ["good0", "copy"]  # one seed twice is not two seeds
+
+
+def test_runs_on_objects_that_may_differ_are_not_pooled():
+    lakes = [gym.make("FrozenLake-v1", is_slippery=x) for x in (False, True)]
+    runs = [table(f"lake{i}", lake, seed=i, steps=1000) for i, lake in enumerate(lakes)]
+    assert list(playout.report(*runs, replay=False).diagnoses) == ["lake0", "lake1"]
+
+
+class Boxed(gym.ObservationWrapper):
+    def __init__(self):
+        super().__init__(gym.make("FrozenLake-v1"))
+        self.observation_space = gym.spaces.Dict(x=self.env.observation_space)
+
+    def observation(self, observation):
+        return {"x": observation}
+
+
+@pytest.mark.parametrize("env", [Boxed, "playout.gym:playout/cliff-v0"], ids=["wrapper", "id"])
+def test_wrappers_and_our_own_ids_are_shown(env):
+    assert "Not shown" not in playout.report(table("run", env, steps=500)).path.read_text()
 
 
 @pytest.fixture(scope="module")

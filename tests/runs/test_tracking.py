@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from toys import cli_json
 
@@ -14,7 +15,7 @@ def train(**options):
 def test_a_callback_hears_every_row_and_may_end_the_run():
     rows = []
     assert train(callback=rows.append).metrics == rows
-    stopped = train(steps=10**7, callback=lambda row: row["step"] < 500_000)
+    stopped = train(steps=10**7, callback=lambda row: np.int64(row["step"]) < 500_000)
     assert 500_000 <= stopped.steps < 10**7
     assert stopped.score.mean == -13
 
@@ -30,10 +31,13 @@ def test_a_callback_that_raises_loses_nothing():
 def test_tensorboard_has_the_whole_log_once_after_a_resume():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+    (theirs := Path("run/tensorboard/events.out.tfevents.1.mine")).parent.mkdir(parents=True)
+    theirs.touch()
     cli_json("train", "q-learning", "cliff", "--steps", 10_000, "--tensorboard", "--out", "run")
     rows = [
         row for row in playout.resume("run", steps=20_000, quiet=True).metrics if "return" in row
     ]
+    assert theirs.exists()
     events = EventAccumulator("run/tensorboard").Reload().Scalars("return")
     assert [event.step for event in events] == [row["step"] for row in rows]
     assert [event.value for event in events] == pytest.approx([row["return"] for row in rows])

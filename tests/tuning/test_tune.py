@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from toys import cli_json
 
@@ -21,7 +22,7 @@ SEARCH = dict(
 def files(scratch):
     header = "state,action,next_state,probability,reward"
     Path("wait.csv").write_text("\n".join([header, *ROWS]))
-    Path("short.toml").write_text("gamma = 0.3")
+    Path("short.toml").write_text("gamma = 0.3\nseed = 0")
 
 
 def test_it_finds_what_is_known_to_be_better_and_train_reads_it():
@@ -63,6 +64,15 @@ def test_defaults_that_are_not_beaten_are_kept():
     assert (found["settings"], "gamma" in Path(found["config"]).read_text()) == ({}, False)
 
 
+def test_objects_are_never_taken_for_an_earlier_searchs_or_dropped_unsaid():
+    how = dict(trials=2, steps=2000, confirm_seeds=3, quiet=True)
+    lakes = [gym.make("FrozenLake-v1", is_slippery=x) for x in (False, True)]
+    first = playout.tune("sarsa", lakes[0], **how)
+    second = playout.tune("sarsa", lakes[1], veto=lambda *_: False, controller=lambda _: 0, **how)
+    assert first.path != second.path
+    assert "give veto, controller again" in str(second)
+
+
 def test_every_usual_space_holds_only_valid_settings():
     names = [*agents.DEEP, *agents.IMITATION, *games.METHODS, *(f"lm-{x}" for x in METHODS)]
     assert set(names) == set(spaces.SPACES)
@@ -94,6 +104,7 @@ def test_a_language_model_is_tuned_on_held_out_rows():
     ("settings", "words"),
     [
         ({"search": ["gama=0:1"]}, "Did you mean gamma"),
+        ({"search": ["gama=*2"]}, "Did you mean gamma"),
         ({"search": ["gamma=0:2"]}, "at most 1"),
         ({"search": ["gamma=0.9:0.1"]}, "LOW:HIGH"),
         ({"search": ["gamma"]}, "LOW:HIGH"),

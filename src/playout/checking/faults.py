@@ -45,7 +45,12 @@ def _find(found: Audit, kind: str, fault: str, fix: str) -> None:
 
 def _seeding(found: Audit, probe: Probe) -> None:
     again, fresh, beside = probe.repeats()
-    if not fresh:
+    if len(set(probe.seeds)) == 1 < len(probe.seeds):
+        fault = f"reset always seeds with {probe.seeds[0]}, so every episode has the same luck."
+        _find(
+            found, "seeding", fault, "Pass on the seed that it is given: super().reset(seed=seed)."
+        )
+    elif not fresh:
         fix = "Call super().reset(seed=seed), and draw all chance from self.np_random."
         _find(found, "seeding", "The same seed and actions gave two different episodes.", fix)
     elif not again:
@@ -80,7 +85,9 @@ def _endings(found: Audit, probe: Probe, max_steps: int | None) -> None:
     lengths = [len(episode.seen) for episode in episodes]
     if not episodes and not max_steps and steps >= STEPS:
         fix = "Return truncated=True after a set number of steps, or wrap it in TimeLimit."
-        _find(found, "endings", f"No episode ended in {steps:,} steps, and it has no limit.", fix)
+        _find(
+            found, "endings", f"No episode ended in {steps:,} steps, and it declares no limit.", fix
+        )
     elif not episodes:
         limit = f"its limit is {max_steps:,}" if max_steps else "make sure that it has a limit"
         found.unchecked["endings"] = f"no episode ended in {steps:,} steps; {limit}"

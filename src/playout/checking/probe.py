@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from playout.control.answers import faults
-from playout.envs.host import mask_method
+from playout.envs.host import mask_method, number
 from playout.envs.spaces import Spaces
 from playout.errors import PlayoutError, describe
 
 STEPS, SECONDS = 10_000, 3.0  # of play, whichever comes first
-REPEATED = 200  # steps that are played again, at most
+REPEATED, REPEATING = 1000, 0.2  # steps that are played again, and their seconds, at most
 MASK_FIX = (
     'Give one 0 or 1 for each action, with at least one 1, as info["action_mask"] from reset and '
     "from every step."
@@ -34,7 +34,7 @@ class Probe:
         self.env, self.spaces, self.make = env, spaces, make
         self.faults: dict[str, tuple[str, str]] = {}  # by kind, the first one and its fix
         self.rewards, self.episodes, self.seconds = list[float](), list[Episode](), 0.0
-        self.actions = list[Any]()
+        self.actions, self.seeds = list[Any](), list[int]()
         self.varied = self.broke = False
 
     @property
@@ -54,6 +54,8 @@ class Probe:
             self.time, total, seen = 0, 0.0, []
             with self._catching("reset"):
                 observation, info = self.env.reset(seed=seed)
+            used = getattr(getattr(self.env, "unwrapped", None), "_np_random_seed", None)
+            self.seeds += [used] * (used is not None and used >= 0 and seed < 3)
             ended = terminated = False
             while True:
                 parts = self._parts(observation, terminated)
@@ -83,12 +85,14 @@ class Probe:
             raise self._fatal("interface", "step does not return five values", fix)
         observation, *numbers, info = result
         for name, x in zip(("reward", "terminated", "truncated"), numbers, strict=True):
-            if np.size(x) != 1 or np.asarray(x).dtype.kind not in "biuf" or not np.isfinite(x):
+            if np.asarray(x, object).size != 1 or not np.isfinite(number(np.asarray(x))):
                 fix = f"Return one finite {'float' if name == 'reward' else 'bool'} there."
                 raise self._fatal("interface", f"{name} is {x!r}", fix)
+        if not isinstance(info, dict):
+            raise self._fatal("interface", f"info is {info!r}", "Return a dict, even an empty one.")
         reward, terminated, truncated = (np.asarray(x).item() for x in numbers)
         self.rewards.append(reward)
-        return observation, reward, bool(terminated), bool(truncated), info or {}
+        return observation, reward, bool(terminated), bool(truncated), info
 
     def _parts(self, observation: Any, last: bool) -> list[np.ndarray]:
         """Copies. Nothing is read from a `last` one, so it may lie outside its space."""
@@ -153,10 +157,13 @@ class Probe:
 
     def repeats(self) -> tuple[bool, bool, bool]:
         """Whether one seed gives one episode: played twice, in new copies, and beside another."""
-        copies = [self.make(), self.make()] if self.make else []
+        copies = []
         try:
+            with contextlib.suppress(Exception):  # a simulator may bear only one
+                copies += [self.make()]
+                copies += [self.make()]
             first, again = self._trace(self.env), self._trace(self.env)
-            fresh = [self._trace(one) for one in copies] or [first, again]
+            fresh = [self._trace(one) for one in copies] if copies[1:] else [first, again]
             beside = self._trace(self.env, copies[0]) if copies else first
         finally:
             for one in copies:
@@ -165,14 +172,15 @@ class Probe:
 
     def _trace(self, env: Any, neighbour: Any = None) -> list[Any]:
         """The start of the first episode: a short one several times, as draws may agree by luck."""
-        count, trace = int(min(REPEATED, 1 + 0.2 / (self.step_seconds or 1))), list[Any]()
+        count, trace = int(min(REPEATED, 1 + REPEATING / (self.step_seconds or 1))), list[Any]()
         with contextlib.suppress(Exception):  # if it differs, the same actions may not be legal
             for _ in range(max(count // max(len(self.actions), 10), 1)):
                 trace.append(copy.deepcopy(env.reset(seed=0)[0]))
                 for action in self.actions[:count]:
                     if neighbour and len(trace) == 2:
                         neighbour.reset(seed=1)
-                    trace.append(copy.deepcopy(env.step(copy.deepcopy(action))[:4]))
+                    observation, *outcome, _ = env.step(copy.deepcopy(action))
+                    trace.append(copy.deepcopy([None if outcome[1] else observation, *outcome]))
         return trace
 
     @contextlib.contextmanager
@@ -183,7 +191,7 @@ class Probe:
             fix = "Mend that line."
             if call.startswith("step") and self.spaces.actions.counts:
                 fix += " If the action was illegal, forbid it in the mask."
-            kind = "masks" if self.spaces.masked and call != "reset" else "interface"
+            kind = "masks" if call == "action_masks" else "interface"
             raise self._fatal(kind, f"{call} raised {describe(error)}", fix) from error
 
     def _note(self, kind: str, fault: str, fix: str) -> None:

@@ -79,7 +79,9 @@ class Policy(ABC):
             filters = [filter_for(self.settings, spaces) for _ in range(rows)]
             state = Remembered(blank_for((rows,), self.blank), filters)
         starts = np.broadcast_to(np.asarray(episode_start, bool), rows)
-        each = [action_masks] * rows if single or action_masks is None else action_masks
+        each = [action_masks] * rows if rows == 1 or action_masks is None else action_masks
+        if len(each) != rows:
+            raise PlayoutError(f"There are {rows} observations, but {len(each)} action masks.")
         masks: Any = [self._mask(mask) for mask in each]
         raw, memory = self.step(
             parts,

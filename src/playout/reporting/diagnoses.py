@@ -25,7 +25,8 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(group: Group) -> list[Diagnosis]:
-    if not group.rows or group.config.algorithm.startswith("bandit"):
+    predicts = "policy" in group.config.settings  # and so its return cannot rise
+    if not group.rows or predicts or group.config.algorithm.startswith("bandit"):
         return []
     if group.leading is None:
         advice = "Train for more steps or with a lower num_envs, or give the episodes a limit."

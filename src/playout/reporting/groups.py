@@ -21,6 +21,11 @@ class Saved:
         self.evaluation, self.audit = (folder.noted(x, self.at.step) for x in (EVALUATION, AUDIT))
 
     @property
+    def world(self) -> str | None:
+        """What tells its environment, or its data, from another with the same label."""
+        return self.config.environment.name or self.config.details.get("fingerprint")
+
+    @property
     def settings(self) -> dict[str, Any]:
         """All but the seeds."""
         config, plan = self.config, self.config.plan
@@ -68,7 +73,8 @@ def grouped(runs: Sequence[Any]) -> list[Group]:
     """A seed that a group has already is no new evidence, so that run stands apart."""
     alike: dict[str, list[list[Saved]]] = {}
     for saved in {RunFolder(run).path.resolve(): Saved(run) for run in runs}.values():
-        key = json.dumps([saved.settings, saved.config.environment.name], sort_keys=True)
+        # Two objects of one class may differ, so runs on them are never pooled.
+        key = json.dumps([saved.settings, saved.world or str(saved.folder.path)], sort_keys=True)
         seeds, groups = set(saved.config.setup.all_seeds), alike.setdefault(key, [])
         free = (g for g in groups if all(seeds.isdisjoint(x.config.setup.all_seeds) for x in g))
         if (home := next(free, None)) is None:

@@ -24,6 +24,8 @@ class Map(NamedTuple):
 def layout_of(env: Any) -> tuple[np.ndarray, list[str]] | None:
     """The state at each cell, and a mark for each action."""
     base = getattr(env, "unwrapped", env)
+    if getattr(env, "observation_space", None) is not getattr(base, "observation_space", None):
+        return None
     if (mdp := getattr(base, "mdp", None)) is not None and mdp.cells is not None:
         return mdp.cells, [ARROWS.get(name, str(name)) for name in mdp.actions]
     kind = type(base).__name__.removesuffix("Env")
@@ -60,9 +62,8 @@ def _of_states(policy: Any, env: Any, model: Any) -> dict[str, Any]:
     )
     if layout is None:
         states, actions = (
-            getattr(space, "names", range(space.start, space.start + space.n))
-            for space in (policy.observation_space, policy.spaces.action_space)
-            if hasattr(space, "n")
+            getattr(one.space, "names", range(one.start.item(), one.start.item() + one.counts[0]))
+            for one in (part, *policy.spaces.actions.parts)
         )
         rows = [
             (states[i], "" if policy.predicts else actions[chosen[i]], values[i])

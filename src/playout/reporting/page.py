@@ -42,7 +42,7 @@ def render(groups: list[Group], sights: Callable[[Group], Any], file: Path) -> t
     arenas: dict[Any, list[tuple[int, Group]]] = {}
     for colour, group in enumerate(groups):
         if group.leading:
-            key = group.config.environment.label, group.leading
+            key = group.config.environment.label, group.leading, group.runs[0].world
             arenas.setdefault(key, []).append((colour, group))
     curves = [
         (
@@ -50,7 +50,7 @@ def render(groups: list[Group], sights: Callable[[Group], Any], file: Path) -> t
             Chart(name, [Line.of(g.label, i, g.series(name)) for i, g in members]),
             _compared(members),
         )
-        for (where, name), members in arenas.items()
+        for (where, name, _), members in arenas.items()
     ]
     each = [_section(colour, group) | sights(group) for colour, group in enumerate(groups)]
     settings = [group.runs[0].settings for group in groups]

@@ -2,12 +2,13 @@
 
 import contextlib
 import ctypes.util
-import inspect
+import functools
 import math
 import os
 import re
 import sys
 import time
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -47,24 +48,20 @@ def drawable(env: Any) -> Iterator[sources.Source]:
         where, _, name = code.absolute(env).rpartition(":")
         thing = getattr(code.load_module(where), name, name)
     if isinstance(thing, str) and thing in gymnasium.registry and not atari.is_game(thing):
-        spec = gymnasium.spec(thing)
-        maker: Any = spec.entry_point
-        maker = (
-            gymnasium.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
-        )
-        env = code.call(lambda: gymnasium.make(spec, disable_env_checker=True, **_mode(maker)))
-    elif inspect.isclass(thing) and _mode(thing):
-        env = code.call(lambda: thing(**_mode(thing)))
+        thing = functools.partial(gymnasium.make, thing, disable_env_checker=True)
+    for mode in ("rgb_array", "ansi") if sources.is_recipe(thing) else ():
+        # Only trying shows whether it takes the mode. A real fault comes up again below.
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            made = thing(render_mode=mode)
+            if mode in (getattr(made, "metadata", {}).get("render_modes") or [mode]):
+                env, getattr(made, "unwrapped", made).render_mode = made, mode
+                break
     with contextlib.closing(sources.resolve(env, twins=False)) as source:
+        base = getattr(source.env, "unwrapped", None)
+        offered = getattr(base, "metadata", {}).get("render_modes", ())
+        if not source.is_instance and "rgb_array" in offered:
+            base.render_mode = "rgb_array"  # type: ignore[union-attr]
         yield source
-
-
-def _mode(maker: Any) -> dict[str, Any]:
-    offered = getattr(maker, "metadata", {}).get("render_modes", ["rgb_array"])
-    takes = inspect.signature(maker).parameters
-    passes_on = "render_modes" in getattr(maker, "metadata", {}) and "kwargs" in takes
-    modes = [mode for mode in ("rgb_array", "ansi") if mode in offered]
-    return {"render_mode": modes[0]} if modes and ("render_mode" in takes or passes_on) else {}
 
 
 class Episodes:

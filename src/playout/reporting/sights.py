@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from playout.errors import PlayoutError
+from playout.errors import PlayoutError, describe
 from playout.reporting import film, maps, replays
 from playout.reporting.settings import Watching
 
@@ -27,8 +27,10 @@ def of_run(policy: Any, env: Callable[[], Any], replay: bool) -> dict[str, Any]:
                 policy.spaces.require_match(source.spaces)
                 found = maps.of_policy(policy, source.env, source.model)
             return found | (_filmed(replays.Episodes(policy, source, REPLAY)) if replay else {})
-    except PlayoutError as error:
-        return found | {"missing": str(error)}
+    except Exception as error:
+        return found | {
+            "missing": str(error) if isinstance(error, PlayoutError) else describe(error)
+        }
 
 
 def _filmed(scene: replays.Episodes | replays.Games) -> dict[str, Any]:

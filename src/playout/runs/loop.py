@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from playout.errors import PlayoutError
 from playout.runs import team
 from playout.runs.folder import RunFolder
@@ -132,7 +134,7 @@ class _Loop:
             if self.team.size == 1:
                 self.save()
             raise
-        self.dismissed |= any(answer is False for answer in answers)
+        self.dismissed |= any(answer is False or answer is np.False_ for answer in answers)
 
     def evaluate(self) -> None:
         at = self.at

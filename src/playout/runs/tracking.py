@@ -3,13 +3,18 @@
 import contextlib
 import numbers
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from playout.runs.folder import RunFolder
 from playout.runs.job import Row
 
 Callback = Callable[[Row], Any]  # returns False to end the run
-TENSORBOARD = "tensorboard"  # its folder within the run's
+SUFFIX = ".playout"
+
+
+def own_events(folder: RunFolder) -> list[Path]:
+    return list(folder.path.glob(f"tensorboard/events.out.tfevents.*{SUFFIX}"))
 
 
 @contextlib.contextmanager
@@ -18,10 +23,11 @@ def tensorboard(folder: RunFolder, earlier: Sequence[Row]) -> Iterator[Callback]
     from tensorboardX import SummaryWriter
 
     with folder.writing():
-        for old in (home := folder.path / TENSORBOARD).glob("events.out.tfevents.*"):
+        for old in own_events(folder):
             old.unlink()
         # A path with a colon before its first slash would be taken for a bucket.
-        writer = SummaryWriter(str(home.absolute()), flush_secs=5)
+        home = str(folder.path.absolute() / "tensorboard")
+        writer = SummaryWriter(home, flush_secs=5, filename_suffix=SUFFIX)
 
     def write(row: Row) -> None:
         for name, value in row.items():

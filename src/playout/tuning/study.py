@@ -16,12 +16,12 @@ from optuna.trial import TrialState
 from playout.errors import PlayoutError
 from playout.maths.comparisons import probability_of_improvement
 from playout.maths.intervals import Interval, mean_interval
-from playout.runs import curves, settings_file
+from playout.runs import code, curves, settings_file
 from playout.runs.files import replace_file
 from playout.runs.folder import RunFolder
 from playout.runs.job import Row
 from playout.runs.progress import say, waiting
-from playout.runs.settings import declared
+from playout.runs.settings import declared, split
 from playout.runs.sitting import Folder
 from playout.tuning import spaces, trainer
 from playout.tuning.settings import Tuning
@@ -43,6 +43,7 @@ class Tuned:
     defaults: Interval
     improvement: Interval  # the chance that a seed of the winner beats one of the defaults
     trials: list[dict[str, Any]]
+    unwritten: list[str]  # settings that were Python objects, which the file lacks
 
     def __str__(self) -> str:
         pruned = sum(trial["state"] != "done" for trial in self.trials)
@@ -54,7 +55,8 @@ class Tuned:
             sure = "" if self.improvement.low > 0.5 else ", which may be luck"
             verdict = f"The winner is ahead in {self.improvement.mean:.0%} of pairs of seeds{sure}:"
             verdict += f"\n  {_spelt(self.settings)}"
-        return "\n".join([*lines, verdict, f"Train with --config {self.config}"])
+        lacking = f", and give {', '.join(self.unwritten)} again" * bool(self.unwritten)
+        return "\n".join([*lines, verdict, f"Train with --config {self.config}{lacking}"])
 
 
 class Study:
@@ -63,26 +65,23 @@ class Study:
     ) -> None:
         self.algorithm, self.env, self.how, self.quiet = algorithm, env, how, quiet
         self.kind = trainer.settings_class(algorithm, env)
-        self.fixed = settings_file.with_file(fixed.pop("config", None), algorithm, fixed)
-        self.steps = how.steps or self.fixed.get("steps")
-        self.fixed.pop("steps", None)
+        self.fixed, self.steps = fixed, how.steps
         for name in {"until", "seeds", "callback", "tensorboard"} & self.fixed.keys():
             raise PlayoutError(f"{name} does not apply to tune. Leave it out.")
-        spaces.Space(
-            self.kind, {k: x for k, x in spaces.asked(how.search).items() if "*" not in x}, {}
-        )
-        label = (
-            Path(env).name
-            if isinstance(env, str | os.PathLike)
-            else getattr(env, "__name__", type(env).__name__)
-        )
+        asked: dict[str, Any] = spaces.asked(how.search)
+        split(asked, declared(self.kind))
+        spaces.Space(self.kind, {name: x for name, x in asked.items() if "*" not in x}, {})
+        written = {name: _written(x) for name, x in (fixed | {"env": env}).items()}
+        self.unwritten = [name for name, x in written.items() if x is None]
+        where, inner = written.pop("env"), getattr(env, "unwrapped", env)
+        label = Path(where).name if isinstance(where, str) else type(inner).__name__
         name = re.sub(r"[^\w.-]+", "-", f"tune-{algorithm}-{label}")
-        self.folder = RunFolder(Path("runs", name) if out is None else out)
+        if out is None:  # there is no telling whether an object is the one of an earlier search
+            out = RunFolder.numbered(name).path if self.unwritten else Path("runs", name)
+        self.folder = RunFolder(out)
         self.file = self.folder.path / "study.json"
-        asked = dict(
-            algorithm=algorithm, env=_written(env) or label, steps=self.steps, seed=how.seed
-        )
-        asked |= dict(search=how.search, fixed={k: _written(x) for k, x in self.fixed.items()})
+        asked = dict(algorithm=algorithm, env=where or label, steps=self.steps, seed=how.seed)
+        asked |= dict(search=how.search, fixed=written)
         self.record: dict[str, Any] = {
             "format": FORMAT,
             "asked": json.loads(json.dumps(asked)),
@@ -205,7 +204,13 @@ class Study:
         done = [i for i, one in enumerate(trials) if i and one["state"] == "done"]
         best = max(done, key=lambda i: trials[i]["value"], default=0)
         measure, defaults = self._fresh("defaults", {})
-        winner = self._fresh(f"trial-{best + 1}", trials[best]["settings"])[1] if best else defaults
+        try:
+            winner = (
+                self._fresh(f"trial-{best + 1}", trials[best]["settings"])[1] if best else defaults
+            )
+        except PlayoutError as error:
+            self._say(f"The winner failed on a fresh seed: {error}")
+            winner = defaults
         kept = trials[best]["settings"] if np.mean(winner) > np.mean(defaults) else {}
         fixed = {k: x for k, x in self.record["asked"]["fixed"].items() if x is not None}
         fixed = {
@@ -214,12 +219,14 @@ class Study:
         whole = ({"steps": self.steps} if self.steps else {}) | fixed | kept
         score = max(np.mean(winner), np.mean(defaults))
         comment = f"Tuned in {len(trials)} trials. On fresh seeds its {measure} is {score:z.6g}."
+        unwritten = [name for name in self.unwritten if name in declared(self.kind)]
+        comment += f" It had {', '.join(unwritten)} too, which you must give." * bool(unwritten)
         with self.folder.writing():
             text = settings_file.text_of(self.algorithm, whole, comment)
             replace_file(file := self.folder.path / "best.toml", text.encode())
         chance = probability_of_improvement(winner, defaults)
         scores = mean_interval(winner), mean_interval(defaults), chance
-        return Tuned(self.folder.path, file, kept, measure, *scores, trials)
+        return Tuned(self.folder.path, file, kept, measure, *scores, trials, unwritten)
 
     def _fresh(self, name: str, settings: dict[str, Any]) -> tuple[str, list[float]]:
         """The runs are kept, for a report."""
@@ -258,15 +265,12 @@ def _looked(curve: dict[int, float], rows: list[Row], steps: int) -> bool:
 
 def _written(value: Any) -> Any:
     """As a file can hold it, or None."""
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    try:
-        return (
-            json.loads(json.dumps(value, allow_nan=False))
-            if not isinstance(value, dict)
-            else [f"{k}={':'.join(map(str, np.ravel(x)))}" for k, x in value.items()]
-        )
-    except (TypeError, ValueError):
-        return None
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, dict) and all(np.size(x) <= 2 for x in value.values()):  # ranges
+        return [f"{name}={':'.join(map(str, np.ravel(x)))}" for name, x in value.items()]
+    plain = isinstance(value, list | tuple) and all(isinstance(x, str | int | float) for x in value)
+    return value if plain or isinstance(value, int | float) else code.name_of(value)
 
 
 def _spelt(settings: dict[str, Any]) -> str:
