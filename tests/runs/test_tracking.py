@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
-from toys import cli_json
+from toys import cli_json, wait_for
 
 import playout
 from playout import PlayoutError
+from playout.runs import progress
 
 
 def train(**options):
@@ -77,3 +79,37 @@ def test_a_bad_settings_file_is_refused(text, words):
     Path("s.toml").write_text(text)
     with pytest.raises(PlayoutError, match=words):
         train(config="s.toml")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "settings"),
+    [
+        ("ppo", "CartPole-v1", dict(steps=100_000)),
+        ("dqn", "CartPole-v1", dict(steps=4000, engine="gymnasium")),
+        ("alphazero", "tic-tac-toe", dict(steps=20_000)),
+    ],
+)
+def test_nothing_compiles_once_a_run_is_under_way(algorithm, env, settings):
+    compiled, counts = [], []
+
+    def heard(event, seconds, **details):
+        compiled.extend([details] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(heard)
+    try:
+        playout.train(algorithm, env, callback=lambda _: counts.append(len(compiled)), **settings)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(heard)
+    assert counts[0] > 0
+    assert compiled[counts[0] : counts[-1]] == []
+
+
+def test_only_the_innermost_voice_speaks(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "PLAIN_EVERY", 0)
+    with progress.waiting("outer", False), progress.waiting("hushed", True):
+        wait_for(lambda: "outer" in capsys.readouterr().err)
+        with progress.waiting("inner", False):
+            wait_for(lambda: "inner" in capsys.readouterr().err)
+            said = []
+            wait_for(lambda: said.append(capsys.readouterr().err) or "".join(said).count("|") > 2)
+    assert set("".join(said).split()) & {"outer", "inner", "hushed"} == {"inner"}

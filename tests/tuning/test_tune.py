@@ -107,6 +107,7 @@ def test_a_language_model_is_tuned_on_held_out_rows():
         ({"search": ["gama=*2"]}, "Did you mean gamma"),
         ({"search": ["gamma=0:2"]}, "at most 1"),
         ({"search": ["gamma=0.9:0.1"]}, "LOW:HIGH"),
+        ({"search": ["veto=a,b"]}, "cannot be searched"),
         ({"search": ["gamma"]}, "LOW:HIGH"),
         ({"out": "."}, "holds something else"),
         ({"epsilom": 0.1}, "Did you mean epsilon"),

@@ -16,9 +16,10 @@ from playout.games import match, opponents
 from playout.games.arena import Arena
 from playout.games.brain import Brain
 from playout.games.learner import Learner
+from playout.games.padding import padded_sizes
 from playout.games.replay import Replay, Rows
 from playout.games.rules import checker
-from playout.games.rules.batched import Boards, draw_from, lead, side
+from playout.games.rules.batched import STAY, Boards, draw_from, lead, side
 from playout.games.rules.compiled import CompiledRules
 from playout.games.search import Thought
 from playout.games.tables import Outcome, Tables
@@ -148,6 +149,15 @@ class SelfPlay(GameJob):
         top = (state["player"], rating) if score.elo >= PROMOTION else (rung, elo)
         return top, {"elo": float(rating)}, moves
 
+    def _ready_ratings(self) -> None:
+        """A match shrinks as its games end, and each size would compile when it was first met."""
+        rules = self.arena.rules
+        for rows in padded_sizes(RATING_GAMES) if rules and self.follow == "elo" else ():
+            assert rules
+            boards = rules.step(rules.start(rows).state, np.full(rows, STAY, np.int32))
+            if self.brain.network.actions:
+                self.brain.predict(self.state["player"], boards.observation)
+
     def _rated(self, state: dict[str, Any], step: int, stop: Stop) -> tuple[Any, Row]:
         if self.arena.source or step < state["ladder"][2]:
             return state["ladder"], {}
@@ -164,6 +174,7 @@ class SelfPlay(GameJob):
         for i, tables in enumerate(self.shares):
             tables.restart(self.rng(STARTING, step, i))
         self.warm_up()
+        self._ready_ratings()
         for i, tables in enumerate(self.shares):
             tables.restart(self.rng(STARTING, step, i))
             if saved := within(arrays or {}, f"tables.{i}."):

@@ -66,7 +66,7 @@ class Space:
 
     def settings(self, drawn: dict[str, Any]) -> dict[str, Any]:
         """From Optuna's values, whose choices are text."""
-        return {name: self._value(name, x) for name, x in drawn.items()}
+        return {name: self._value(name, drawn[name]) for name in self.distributions if drawn}
 
     def _value(self, name: str, drawn: Any) -> Any:
         kind = kind_of(self.fields[name])
@@ -81,6 +81,9 @@ class Space:
     def _distribution(self, name: str, text: str, default: Any) -> Any:
         if name not in self.fields:
             raise unknown("setting", name, self.fields)
+        # A space is read back from a search's folder, which may be someone else's.
+        if kind_of(self.fields[name]) is Any or name == "trust_remote_code":
+            raise PlayoutError(f"{name} brings code or data in, and cannot be searched.")
         whole, limits = kind_of(self.fields[name]) is int, self.fields[name].metadata
         try:
             if text.startswith("*"):

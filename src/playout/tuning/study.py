@@ -124,6 +124,11 @@ class Study:
         with self.folder.writing():
             replace_file(self.file, json.dumps(self.record, indent=1).encode())
 
+    def _space(self) -> spaces.Space:
+        return spaces.Space(
+            self.kind, self.record.get("space", {}), self.record.get("defaults", {})
+        )
+
     def _optuna(self, space: spaces.Space) -> optuna.Study:
         """Made anew for each trial, so that a resumed search proposes what it would have."""
         trials = self.record["trials"]
@@ -146,7 +151,7 @@ class Study:
     def _trial(self, number: int) -> dict[str, Any]:
         """The first is of the defaults. It shows a user's mistakes, and where the space lies."""
         record, home = self.record, self.folder.path / ".trial"
-        space = spaces.Space(self.kind, record.get("space", {}), record.get("defaults", {}))
+        space = self._space()
         trial = self._optuna(space).ask(space.distributions)
         settings, rows = space.settings(trial.params), list[Row]()
         found: dict[str, Any] = dict(
@@ -203,15 +208,14 @@ class Study:
         trials = self.record["trials"]
         done = [i for i, one in enumerate(trials) if i and one["state"] == "done"]
         best = max(done, key=lambda i: trials[i]["value"], default=0)
+        settings = self._space().settings(trials[best]["drawn"])
         measure, defaults = self._fresh("defaults", {})
         try:
-            winner = (
-                self._fresh(f"trial-{best + 1}", trials[best]["settings"])[1] if best else defaults
-            )
+            winner = self._fresh(f"trial-{best + 1}", settings)[1] if best else defaults
         except PlayoutError as error:
             self._say(f"The winner failed on a fresh seed: {error}")
             winner = defaults
-        kept = trials[best]["settings"] if np.mean(winner) > np.mean(defaults) else {}
+        kept = settings if np.mean(winner) > np.mean(defaults) else {}
         fixed = {k: x for k, x in self.record["asked"]["fixed"].items() if x is not None}
         fixed = {
             k: x for k, x in fixed.items() if k in declared(self.kind) or k in ("engine", "preset")
