@@ -85,7 +85,7 @@ class Road(gymnasium.Env[Any, Any]):
 
 
 class Highway(Road):
-    scene, task, watched = scenes.Motorway(lanes=3), "highway-fast-v0", 10
+    scene, task, watched = scenes.Motorway(lanes=3, headway=6), "highway-fast-v0", 10
     baseline, arrives = HighwayDriver, False
 
     @classmethod

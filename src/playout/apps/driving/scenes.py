@@ -29,6 +29,8 @@ class Motorway:
     """Manoeuvres: left, keep on, right, faster, slower."""
 
     lanes: int
+    # It cannot go below its lowest speed, as others can, so above that it leaves more room ahead.
+    headway: float = 0.0  # seconds
     speeds = np.array([20.0, 25.0, 30.0])
     eagerness = np.array([2, 3, 1, 4, 0])
     size = 5 + 2 + 3 * 5
@@ -48,7 +50,8 @@ class Motorway:
         along = along - travelled(speed, targets)[:, None]
         across = theirs[:, None] + (heading_for - theirs)[:, None] * SETTLED
         across = across - (y + (LANE * lanes[:, None] - y) * SETTLED)[:, None]
-        seconds = first_contact((abs(along) < 7) & (abs(across) < 2.8))
+        room = 7 + self.headway * (targets - self.speeds[0])[:, None, None]
+        seconds = first_contact((along > -7) & (along < room) & (abs(across) < 2.8))
         seconds[[0, 2]] *= lanes[[0, 2]] != lane  # there is no such lane
 
         near = np.tile([150.0, 0, 150, 0, 0], (3, 1))  # the first two cars' gaps and speeds; drift
