@@ -24,6 +24,9 @@ bench: .venv/.installed
 	$(BIN)/python benchmarks/ppo.py
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/deep.py
+	$(BIN)/python benchmarks/everything.py
+	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/scaling.py $(if $(DATA),--pairs $(DATA)/hh_helpful/train.jsonl)
 	$(BIN)/python benchmarks/exact.py $(if $(DATA),--data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/games.py --data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/language.py --data $(DATA))

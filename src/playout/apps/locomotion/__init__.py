@@ -72,7 +72,7 @@ class Trot(Gait):
 
 
 class Stroll(Gait):
-    robot, GAINS = robots.BERKELEY, (0.3, 0.1, 0.3, 0.3, 0.1, 0.05, 0.05)
+    robot, GAINS = robots.BERKELEY, (0.401, 0.167, 0.168, 0.267, 0.0446, 0.0246, 0.195)
 
 
 class Quadruped(Walker):
