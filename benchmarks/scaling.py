@@ -40,7 +40,7 @@ def part(name):
     def measure(results, args, scratch):
         words = WORK[name].split()
         if words[0] == "lm":
-            words += ["--model", args.model, "--data", args.pairs, "--steps", 3, "--holdout", 0]
+            words += ["--model", args.model, "--data", args.pairs, "--steps", 2, "--holdout", 0]
         for seed in range(args.seeds):
             for count in 1, 2:
                 found = speed([*words, "--seed", seed], count, scratch)

@@ -57,6 +57,7 @@ def test_kills_at_any_moment_lose_nothing(unbroken):
     files = [file for file in Path("run").rglob("*") if file.is_file() and file.name != ".lock"]
     modes = {file.relative_to("run").as_posix(): file.stat().st_mode for file in files}
     kept = [f"snapshots/{file.name}" for file in Path(unbroken, "snapshots").iterdir()]
+    kept.append("evaluation.json")
     assert set(modes) == {"checkpoint.safetensors", "config.json", "metrics.jsonl", *kept}
     assert len(set(modes.values())) == 1
 

@@ -77,7 +77,7 @@ def main(words: Sequence[str]) -> int:
 
 def _keeps_the_terminal(words: Sequence[str]) -> bool:
     """Whether it was told to be quiet, or waits for a person."""
-    asks = list(words[:1]) == ["play"] or list(words[:2]) in (["lm", "chat"], ["lm", "label"])
+    asks = [*words[:1]] == ["play"] or [*words[:2]] in (["lm", "chat"], ["lm", "label"])
     return asks or "--quiet" in words
 
 
