@@ -66,6 +66,7 @@ def test_a_settings_file_gives_way_to_what_is_typed(encoding):
     ("text", "words"),
     [
         ("gamma: 0.5", "not TOML"),
+        ("", "no settings"),
         ("gama = 0.5", "Did you mean gamma"),
         ("gamma = 2", "at most 1"),
         ("gamma = 0.5\nGamma = 0.6", "twice"),
@@ -73,7 +74,7 @@ def test_a_settings_file_gives_way_to_what_is_typed(encoding):
         ("x = " + "[" * 10**5, "not TOML"),
         ("#" * 2**21, "limit"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_settings_file_is_refused(text, words):
     Path("s.toml").write_text(text)

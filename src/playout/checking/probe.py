@@ -55,7 +55,8 @@ class Probe:
             with self._catching("reset"):
                 observation, info = self.env.reset(seed=seed)
             used = getattr(getattr(self.env, "unwrapped", None), "_np_random_seed", None)
-            self.seeds += [used] * (used is not None and used >= 0 and seed < 3)
+            if used is not None and used >= 0 and seed < 3:
+                self.seeds.append(used)
             ended = terminated = False
             while True:
                 parts = self._parts(observation, terminated)

@@ -28,6 +28,8 @@ def with_file(config: Any, algorithm: str, given: dict[str, Any]) -> dict[str, A
         raise PlayoutError(
             f"{file} is not TOML, whose lines are like `gamma = 0.99`: {error}."
         ) from None
+    if not written:
+        raise PlayoutError(f"{file} holds no settings.")
     for key, value in written.items():
         if (name := "_".join(key.lower().replace("-", " ").split())) in found:
             raise PlayoutError(f"{file} sets {name} twice.")
