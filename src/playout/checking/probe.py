@@ -169,20 +169,24 @@ class Probe:
         finally:
             for one in copies:
                 getattr(one, "close", bool)()
-        return _same(first, again), _same(*fresh), _same(first, beside)
+        return first == again, fresh[0] == fresh[1], first == beside
 
     def _trace(self, env: Any, neighbour: Any = None) -> list[Any]:
         """The start of the first episode: a short one several times, as draws may agree by luck."""
         count, trace = int(min(REPEATED, 1 + REPEATING / (self.step_seconds or 1))), list[Any]()
         with contextlib.suppress(Exception):  # if it differs, the same actions may not be legal
             for _ in range(max(count // max(len(self.actions), 10), 1)):
-                trace.append(copy.deepcopy(env.reset(seed=0)[0]))
+                trace.append(self._digest(env.reset(seed=0)[0]))
                 for action in self.actions[:count]:
                     if neighbour and len(trace) == 2:
                         neighbour.reset(seed=1)
                     observation, *outcome, _ = env.step(copy.deepcopy(action))
-                    trace.append(copy.deepcopy([None if outcome[1] else observation, *outcome]))
+                    seen = None if outcome[1] else self._digest(observation)
+                    trace.append([seen, *(np.asarray(x).item() for x in outcome)])
         return trace
+
+    def _digest(self, observation: Any) -> list[int]:
+        return [hash(np.asarray(p.pick(observation)).tobytes()) for p in self.spaces.observations]
 
     @contextlib.contextmanager
     def _catching(self, call: str) -> Iterator[None]:
@@ -206,7 +210,3 @@ class Probe:
 
 class _Unplayable(Exception):  # noqa: N818
     pass
-
-
-def _same(one: Any, other: Any) -> bool:
-    return bool(data_equivalence(one, other, exact=True))
