@@ -105,11 +105,8 @@ class Court:
         actions, rng = self.source.spaces.actions, np.random.default_rng(self.how.seed)
 
         def respond(records: np.ndarray, memory: Any, noise: np.ndarray) -> Any:
-            odds = rng.random((len(records), sum(actions.counts)))
-            odds += records["mask"] if records["mask"].size else 0
-            choices = [options.argmax(axis=1) for options in actions.split_mask(odds)]
-            controls = rng.uniform(-1, 1, (len(records), actions.controls))
-            return np.column_stack([*choices, controls]).astype(np.float32), memory
+            mask = records["mask"] if records["mask"].size else None
+            return actions.at_random(rng, len(records), mask), memory
 
         return self._played(respond, 0, False)
 

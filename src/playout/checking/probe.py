@@ -129,17 +129,14 @@ class Probe:
                 )
 
     def _action(self, info: Any) -> Any:
-        actions, method = self.spaces.actions, mask_method(self.env)
-        odds = self.rng.random(sum(actions.counts))
+        actions, method, legal = self.spaces.actions, mask_method(self.env), None
         if self.spaces.masked:
             with self._catching("action_masks"):
                 mask = method() if method else info.get("action_mask")
-            odds += self._legal(mask)
+            legal = self._legal(mask)
         elif "action_mask" in info and actions.counts:
             raise self._fatal("masks", "step gives a mask, but reset gave none", MASK_FIX)
-        choices = [options.argmax() for options in actions.split_mask(odds)]
-        raw = np.array([[*choices, *self.rng.uniform(-1, 1, actions.controls)]], np.float32)
-        return actions.decode_each(raw)[0]
+        return actions.decode_each(actions.at_random(self.rng, 1, legal))[0]
 
     def _legal(self, mask: Any) -> np.ndarray:
         actions = self.spaces.actions

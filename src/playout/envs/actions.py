@@ -60,6 +60,13 @@ class Actions:
                 raw.append(np.where(bounded, x, np.arcsinh(x)))
         return np.hstack([x.reshape(len(x), -1) for x in raw]).astype(np.float32)
 
+    def at_random(self, rng: np.random.Generator, rows: int, mask: Any = None) -> np.ndarray:
+        """Raw actions [rows, size], each as likely as any other that a flat `mask` allows."""
+        odds = rng.random((rows, sum(self.counts))) + (0 if mask is None else mask)
+        choices = [options.argmax(axis=1) for options in self.split_mask(odds)]
+        controls = rng.uniform(-1, 1, (rows, self.controls))
+        return np.column_stack([*choices, controls]).astype(np.float32)
+
     def flat_mask(self, mask: Any, xp: Any = np) -> Any:
         """One flag per option of each choice, from that or from one mask per choice."""
         if isinstance(mask, Mapping):

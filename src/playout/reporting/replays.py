@@ -160,7 +160,7 @@ def _grid(cells: np.ndarray, state: int, mdp: Any) -> Image.Image:
     pen = ImageDraw.Draw(picture)
     for (row, column), cell in np.ndenumerate(cells):
         box = side * np.array([column, row, column + 1, row + 1])
-        last = mdp is not None and mdp.first_pair[cell] == mdp.first_pair[cell + 1]
+        last = mdp is not None and mdp.terminal[cell]
         fill = (70, 76, 86) if cell < 0 else (190, 226, 210) if last else None
         pen.rectangle(box.tolist(), fill, (218, 220, 224) if side > 6 else None)
         if cell == state:
