@@ -1,4 +1,5 @@
 import math
+import os
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +8,7 @@ import pytest
 from jax.sharding import PartitionSpec
 from scipy.stats import norm
 
+from playout.control import backend
 from playout.control.backend import ENVS, Grid
 from playout.control.distributions import Choices, Gaussian, Joint
 from playout.control.layers import apply_layers, init_layers
@@ -106,3 +108,12 @@ def test_two_devices_learn_what_one_does(networks):
     for devices in (1, 2):
         found = on_devices(fit, [1, 2, 3, 10], devices=devices)
         np.testing.assert_allclose(found, [12.5, 4, -4][: 1 + networks], atol=1e-3)
+
+
+def test_the_compilation_cache_keeps_what_was_read_last_and_no_empty_entry(tmp_path):
+    for age, (name, size) in enumerate(dict(new=4, empty=0, middling=4, old=4).items()):
+        (tmp_path / name).write_bytes(bytes(size))
+        os.utime(tmp_path / name, (100 - age, age))
+    backend.trim_cache(tmp_path, most=10)
+    backend.trim_cache(tmp_path / "none")
+    assert {path.name for path in tmp_path.iterdir()} == {"new", "middling"}

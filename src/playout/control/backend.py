@@ -5,6 +5,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -43,12 +44,10 @@ def configure() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # a read-only home only costs compilation time
             folder = user_cache_path("playout", ensure_exists=True) / "jax"
-            # An entry whose writing was cut short has no stamp, and would block all later ones.
-            for entry in folder.glob("*-cache"):
-                if not entry.with_name(entry.name.replace("-cache", "-atime")).exists():
-                    entry.unlink(missing_ok=True)
+            trim_cache(folder)
+            # An entry that is being written, or was cut short, only costs compiling again.
+            warnings.filterwarnings("ignore", "Error reading persistent compilation cache")
             jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # Handing a policy's small call to another thread takes longer than the call does.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -59,6 +58,19 @@ def configure() -> None:
     if not chosen:
         with contextlib.suppress(RuntimeError):  # JAX has started already, with one device
             jax.config.update("jax_num_cpu_devices", min(cores(), MAX_CPU_DEVICES))
+
+
+def trim_cache(folder: Path, most: int = CACHE_BYTES) -> None:
+    """Deletes empty entries, and the least recently read ones past `most` bytes.
+
+    JAX's own limit reads the whole folder at every compilation, which soon costs more than it does.
+    """
+    with contextlib.suppress(FileNotFoundError):  # no cache yet, or another process is trimming
+        entries = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+        for found, path in sorted(entries, key=lambda entry: -entry[0].st_atime):
+            most -= found.st_size
+            if most < 0 or not found.st_size:
+                Path(path).unlink()
 
 
 def on_cpu() -> bool:
