@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -25,13 +26,21 @@ KINDS = {
         "train ppo CartPole-v1 --engine gymnasium --workers 1 --steps 1e5",
         False,
     ),
-    "dqn": ("train dqn CartPole-v1 --steps 2e5", True),
+    "pqn, recurrent": ("train pqn CartPole-v1 --recurrent --steps 1e5", True),
+    "dqn": ("train dqn CartPole-v1 --steps 1e5", True),
+    "sac": ("train sac Pendulum-v1 --steps 2e4", True),
     "q-learning": ("train q-learning Taxi-v4 --steps 3e7", True),
-    "clone": ("clone {shown} CartPole-v1 --steps 4e6", True),
+    "clone": ("clone {shown} CartPole-v1 --steps 2e6", True),
+    "dagger": ("train dagger CartPole-v1 --expert {expert}:lean --steps 2e4", False),
     "alphazero": ("train alphazero tic-tac-toe --steps 4e4", True),
+    "muzero": ("train muzero tic-tac-toe --steps 2e4", True),
+    "td-gammon": ("train td-gammon tic-tac-toe --steps 1e5", True),
     "league": ("train league kuhn --steps 4e5", True),
-    "dpo": (f"lm dpo {TINY} --steps 150", True),
-    "grpo": (f"lm grpo {TINY} --reward tiny:lengths --steps 50", True),
+    "lm sft": (f"lm sft {TINY} --steps 150", True),
+    "lm reward": (f"lm reward {TINY} --steps 150", True),
+    "lm dpo": (f"lm dpo {TINY} --steps 150", True),
+    "lm ppo": (f"lm ppo {TINY} --reward tiny:lengths --steps 50", True),
+    "lm grpo": (f"lm grpo {TINY} --reward tiny:lengths --steps 50", True),
 }
 
 
@@ -82,22 +91,25 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="*", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--kills", type=int, default=12, help="of each kind")
-    args, rows = parser.parse_args(), []
+    parser.add_argument("--kills", type=int, default=6, help="of each kind")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        files = dict(
-            model=tiny.folder(), pairs=Path(scratch, "p.jsonl"), shown=Path(scratch, "s.csv")
-        )
+        names = dict(pairs="pairs.jsonl", shown="shown.csv", expert="expert.py")
+        files = {name: Path(scratch, x) for name, x in names.items()} | {"model": tiny.folder()}
+        files["expert"].write_text("def lean(seen): return int(seen[2] + seen[3] > 0)")
         files["pairs"].write_text("\n".join(map(json.dumps, tiny.PAIRS)))
         shown = (f"0,0,{i / 1000},0,{int(i > 0)}" for i in range(-99, 100))
         files["shown"].write_text("\n".join(["obs_0,obs_1,obs_2,obs_3,action", *shown]))
-        for name in args.parts:
+
+        def row(name):
             words, exact = KINDS[name]
             words, home = [x.format(**files) for x in words.split()], Path(scratch, name)
-            rows.append(
-                [name, *map(str, tried(words, exact, args.kills, home, random.Random(name)))]
-            )
-            print(*rows[-1], file=sys.stderr)
+            found = [name, *map(str, tried(words, exact, args.kills, home, random.Random(name)))]
+            print(*found, file=sys.stderr)
+            return found
+
+        with ThreadPoolExecutor(2) as pool:
+            rows = list(pool.map(row, args.parts))
     print(table(["Run", "Kills", "Stray processes", "Beside the unbroken run"], rows))
 
 

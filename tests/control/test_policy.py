@@ -33,6 +33,14 @@ def test_sampling_follows_the_probabilities_and_the_mask():
     assert policy.act(0, [1, 1, 0]) == chances.argmax()
 
 
+def test_a_policy_that_trained_with_masks_needs_one():
+    policy = train("Taxi-v4").policy
+    for asking in policy.act, policy.predict, policy.probabilities:
+        with pytest.raises(playout.PlayoutError, match="trained with action masks"):
+            asking(7)
+    assert policy.act(7, [0, 0, 0, 1, 0, 0]) == 3
+
+
 def test_bad_input_to_a_policy_is_named():
     policy = train(Counter).policy
     for arguments, message in [

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ import playout
 from playout import PlayoutError
 from playout.maths.comparisons import interquartile_mean, probability_of_improvement
 from playout.reporting import maps
+from playout.reporting.film import gif
 
 HOSTILE = "<script>alert(1)<img src=x onerror=alert(1)>\"'{{7*7}}"
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -172,6 +174,15 @@ def test_a_film_shows_the_episode(pole):
     assert (rows.min() > 0.6 * len(last), columns.min() > 0.9 * last.shape[1]) == (True, True)
     found = toys.cli_json("watch", pole.path, "--max-steps", 20, "--out", "pole.gif")
     assert (found["frames"], Image.open("pole.gif").size) == (11, (600, 424))
+
+
+def test_a_gif_of_changes_plays_back_as_its_frames():
+    frames = np.zeros((4, 20, 30, 3), np.uint8)
+    frames[1:3, 5:9, 11:20], frames[3, 15:, :4] = (255, 0, 0), (0, 0, 255)
+    content, count = gif(map(Image.fromarray, frames), 25)
+    played = ImageSequence.all_frames(Image.open(io.BytesIO(content)))
+    assert (count, [x.info["duration"] for x in played]) == (4, [40, 40, 40, 1000])
+    np.testing.assert_array_equal([x.convert("RGB") for x in played], frames)
 
 
 @pytest.mark.parametrize("env", [toys.Cue, "BoatRace", "minatar-breakout"], ids=str)

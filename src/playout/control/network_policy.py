@@ -1,6 +1,5 @@
 """The policy of a deep Agent."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -54,8 +53,10 @@ class NetworkPolicy(Policy):
 
     def _mask(self, mask: Any) -> np.ndarray | None:
         if mask is None and self.spaces.masked:
-            message = "This policy was trained with action masks; with none, all is legal."
-            warnings.warn(message, stacklevel=3)
+            raise PlayoutError(
+                "This policy trained with action masks, so it never learned what is illegal. "
+                "Give the mask, as in act(observation, info['action_mask']); all ones allows all."
+            )
         return super()._mask(mask)
 
     def _step(self, weights: Any, memory: Memory, parts: Any, mask: Any, noise: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import base64
 import functools
-import io
 import itertools
 import shutil
 import subprocess
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import GifImagePlugin, Image, ImageChops, ImageDraw, ImageFont
 
 from playout.errors import PlayoutError
 from playout.runs.files import write_file
@@ -77,11 +76,21 @@ def captioned(picture: Image.Image, caption: str) -> Image.Image:
 
 
 def gif(frames: Iterator[Image.Image], fps: float) -> tuple[bytes, int]:
-    small = [frame.quantize(128, Image.Quantize.FASTOCTREE) for frame in frames]
-    lasting = [10 * round(100 / fps)] * (len(small) - 1) + [1000 * PAUSE]
-    stream = io.BytesIO()
-    small[0].save(stream, "GIF", save_all=True, append_images=small[1:], duration=lasting, loop=0)
-    return stream.getvalue(), len(small)
+    """Each frame is the part that changed. Pillow's `save` would hold them all until the end."""
+    blocks, before, count = list[bytes](), None, 0
+    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
+        assert frame
+        frame = frame.resize((before or frame).size)
+        changed = (before and ImageChops.difference(frame, before).getbbox()) or (0, 0, 1, 1)
+        patch = (frame.crop(changed) if before else frame).quantize(128, Image.Quantize.FASTOCTREE)
+        if not before:
+            blocks += GifImagePlugin.getheader(patch, info={"loop": 0})[0]
+        lasting = 10 * round(100 / fps) if following else 1000 * PAUSE
+        blocks += GifImagePlugin.getdata(
+            patch, changed[:2], duration=lasting, include_color_table=True
+        )
+        before, count = frame, count + 1
+    return b"".join([*blocks, b";"]), count
 
 
 def require_encoder(file: Path) -> None:

@@ -112,15 +112,15 @@ class Episodes:
             mask = masks() if masks else info.get("action_mask")
             mask = mask if policy.spaces.masked else None
             action = policy.act(observation, mask, sample=self.how.sample or policy.predicts)
-            numbers = _numbers(policy.spaces.actions.parts, action, 3)
-            numbers = (
-                _numbers(policy.spaces.observations, observation, TRACED - len(numbers) - 1)
-                | numbers
-            )
+            numbers = {} if self.renders else self._traced(observation, action)
             observation, reward, terminated, truncated, info = env.step(action)
             self.totals[-1] += (reward := float(np.ravel(reward)[0]))
             self.history.append(numbers | {"reward": reward})
             ending = "  (the end)" * bool(terminated or truncated)
+
+    def _traced(self, observation: Any, action: Any) -> dict[str, float]:
+        done = _numbers(self.policy.spaces.actions.parts, action, 3)
+        return _numbers(self.policy.spaces.observations, observation, TRACED - len(done) - 1) | done
 
     def _picture(self, observation: Any) -> Image.Image:
         if self.renders and (drawn := self._rendered()) is not None:

@@ -57,12 +57,15 @@ class RunFolder:
         self.lock_file = self.path / ".lock"
 
     @classmethod
+    def named(cls, name: str) -> "RunFolder":
+        return cls(Path("runs", re.sub(r"[^\w.-]+", "-", name).strip("-")))
+
+    @classmethod
     def numbered(cls, name: str) -> "RunFolder":
         """Claims the first free one of runs/NAME, runs/NAME-2, ..."""
-        name = re.sub(r"[^\w.-]+", "-", name).strip("-")
         folder = cls("")
         for number in itertools.count(1) if team.current().leads else ():
-            folder = cls(Path("runs", name if number == 1 else f"{name}-{number}"))
+            folder = cls.named(name if number == 1 else f"{name}-{number}")
             with folder.writing(), contextlib.suppress(FileExistsError):
                 folder.path.mkdir(parents=True)
                 break

@@ -85,13 +85,17 @@ def to_json(settings: Any) -> dict[str, Any]:
     return {k: v if isinstance(v, plain) else UNNAMED for k, v in vars(settings).items()} | named
 
 
+def spelt(ranges: Mapping[str, Any]) -> list[str]:
+    """As the command line has them: NAME=LOW:HIGH."""
+    return [f"{name}={':'.join(map(str, np.ravel(ends)))}" for name, ends in ranges.items()]
+
+
 def _checked(field: dataclasses.Field[Any], value: Any, kind: Any = None) -> Any:
     kind = kind or kind_of(field)
     if kind is Any:
         return value
     if kind is tuple:
-        if isinstance(value, Mapping):  # as the command line spells it
-            value = [f"{key}={':'.join(map(str, np.ravel(item)))}" for key, item in value.items()]
+        value = spelt(value) if isinstance(value, Mapping) else value
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_checked(field, item, item_kind(field)) for item in items)
     if kind is str:

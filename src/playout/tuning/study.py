@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import re
 import shutil
 import time
 from pathlib import Path
@@ -21,7 +20,7 @@ from playout.runs.files import replace_file
 from playout.runs.folder import RunFolder
 from playout.runs.job import Row
 from playout.runs.progress import say, waiting
-from playout.runs.settings import declared, split
+from playout.runs.settings import declared, spelt, split
 from playout.runs.sitting import Folder
 from playout.tuning import spaces, trainer
 from playout.tuning.settings import Tuning
@@ -54,7 +53,7 @@ class Tuned:
         if self.settings:
             sure = "" if self.improvement.low > 0.5 else ", which may be luck"
             verdict = f"The winner is ahead in {self.improvement.mean:.0%} of pairs of seeds{sure}:"
-            verdict += f"\n  {_spelt(self.settings)}"
+            verdict += f"\n  {_as_flags(self.settings)}"
         lacking = f", and give {', '.join(self.unwritten)} again" * bool(self.unwritten)
         return "\n".join([*lines, verdict, f"Train with --config {self.config}{lacking}"])
 
@@ -75,9 +74,9 @@ class Study:
         self.unwritten = [name for name, x in written.items() if x is None]
         where, inner = written.pop("env"), getattr(env, "unwrapped", env)
         label = Path(where).name if isinstance(where, str) else type(inner).__name__
-        name = re.sub(r"[^\w.-]+", "-", f"tune-{algorithm}-{label}")
         if out is None:  # there is no telling whether an object is the one of an earlier search
-            out = RunFolder.numbered(name).path if self.unwritten else Path("runs", name)
+            home = RunFolder.numbered if self.unwritten else RunFolder.named
+            out = home(f"tune-{algorithm}-{label}").path
         self.folder = RunFolder(out)
         self.file = self.folder.path / "study.json"
         asked = dict(algorithm=algorithm, env=where or label, steps=self.steps, seed=how.seed)
@@ -183,7 +182,7 @@ class Study:
         result = (
             f"{found['value']:z,.4g}" if found["state"] == "done" else found.get("error", "pruned")
         )
-        self._say(f"Trial {number + 1}: {result} | {_spelt(settings) or 'the defaults'}")
+        self._say(f"Trial {number + 1}: {result} | {_as_flags(settings) or 'the defaults'}")
         return found
 
     def _survey(self, run: Any, found: dict[str, Any]) -> None:
@@ -272,12 +271,12 @@ def _written(value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
     if isinstance(value, dict) and all(np.size(x) <= 2 for x in value.values()):  # ranges
-        return [f"{name}={':'.join(map(str, np.ravel(x)))}" for name, x in value.items()]
+        return spelt(value)
     plain = isinstance(value, list | tuple) and all(isinstance(x, str | int | float) for x in value)
     return value if plain or isinstance(value, int | float) else code.name_of(value)
 
 
-def _spelt(settings: dict[str, Any]) -> str:
+def _as_flags(settings: dict[str, Any]) -> str:
     return " ".join(
         f"--{name.replace('_', '-')} {' '.join(map(str, np.ravel(x)))}"
         for name, x in settings.items()
