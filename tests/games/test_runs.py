@@ -133,6 +133,7 @@ def test_a_game_that_fails_in_training_leaves_a_run_that_resumes(monkeypatch):
         ("alphazero", "chess.py", {}, "chess.py:Name"),
         ("alphazro", "hex", {}, "Did you mean alphazero"),
         ("alphazero", "openspiel/breakthru", {}, "Did you mean breakthrough"),
+        ("muzero", "openspiel/crossword", {}, "no numbered moves"),
         ("alphazero", "pgx/backgammon", {}, "without chance"),
         ("alphazero", "hex", dict(simulation=3), "Did you mean simulations"),
         ("alphazero", "hex", dict(seeds=2), "one seed at a time"),

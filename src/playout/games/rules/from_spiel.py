@@ -27,6 +27,10 @@ class Spiel(Game):
         except Exception as error:
             raise PlayoutError(f"OpenSpiel cannot make {name}: {error}") from error
         kind = game.get_type()
+        if kind.action_structs_only:
+            raise PlayoutError(
+                f"OpenSpiel's {short} has no numbered moves for a network to choose."
+            )
         self.hidden = kind.information == Type.Information.IMPERFECT_INFORMATION
         recalls = kind.provides_information_state_tensor
         if not (recalls or kind.provides_observation_tensor):
