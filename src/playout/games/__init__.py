@@ -61,23 +61,32 @@ def method(algorithm: str) -> Any:
     return importlib.import_module(f"{__name__}.{METHODS[algorithm][0]}")
 
 
+def loaded(env: Any) -> Any:
+    """What `file.py:Name` names. All else stays as it is, such as an id that the file registers."""
+    from playout.control import backend
+
+    if not (isinstance(env, str) and code.is_code(env)):
+        return env
+    backend.configure()  # before the user's code can start JAX
+    where, _, name = code.absolute(env).rpartition(":")
+    return getattr(code.load_module(where), name, env)
+
+
+def has_rules(made: Any) -> bool:
+    """Whether it is meant as a Game, even if it lacks the base class."""
+    return hasattr(made, "play") and not hasattr(made, "step")
+
+
 def is_game(env: Any, or_made: bool = False) -> bool:
     """With `or_made`, also a PettingZoo game, or a function that turns out to make a game."""
-    from playout.control import backend
     from playout.envs.sources import is_recipe
     from playout.games.rules.contract import Game
 
-    if isinstance(env, str) and code.is_code(env):
-        backend.configure()  # before the user's code can start JAX
-        where, _, name = code.absolute(env).rpartition(":")
-        env = getattr(code.load_module(where), name, None)
-    if isinstance(env, str):
+    if isinstance(env := loaded(env), str):
         return is_named(env)
     if or_made:
         made = code.call(env) if is_recipe(env) else env
         if made is not env and hasattr(made, "close"):
             made.close()
-        return hasattr(made, "possible_agents") or (
-            hasattr(made, "play") and not hasattr(made, "step")
-        )
+        return hasattr(made, "possible_agents") or has_rules(made)
     return issubclass(env if inspect.isclass(env) else type(env), Game)

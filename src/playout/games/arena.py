@@ -130,13 +130,13 @@ def opened(env: Any, twins: bool = True) -> Iterator[Arena]:
 def resolve(env: Any, twins: bool = True) -> Arena:
     if isinstance(env, str) and games.is_named(env):
         return _of_rules(env, env, _built_in(env))
-    thing, label, name = env, getattr(env, "__name__", type(env).__name__), code.name_of(env)
+    label, name = getattr(env, "__name__", type(env).__name__), code.name_of(env)
     if isinstance(env, str) and code.is_code(env):
-        where, _, label = (name := code.absolute(env)).rpartition(":")
-        thing = getattr(code.load_module(where), label, env)
+        label, name = env.rpartition(":")[2], code.absolute(env)
     elif isinstance(env, str) and not (env.endswith(".py") or sources.is_known(env)):
         hint = "`playout list` shows the games; your own goes as file.py:Name."
         raise unknown("game", env, [*games.NAMES, *gymnasium.registry], hint)
+    thing = games.loaded(env)
     made = code.call(thing) if sources.is_recipe(thing) else thing
     if isinstance(made, Game):
         checker.check_attributes(made)
@@ -145,7 +145,7 @@ def resolve(env: Any, twins: bool = True) -> Arena:
         return _of_rules(label, name, rules)
     if hasattr(made, "possible_agents"):
         return _of_zoo(label, name, made, copying.copier(made) if made is thing else thing)
-    if hasattr(made, "play") and not hasattr(made, "step"):
+    if games.has_rules(made):
         raise PlayoutError(f"{label} must be a subclass of playout.Game or playout.JaxGame.")
     if made is not thing and hasattr(made, "close"):
         made.close()
@@ -158,7 +158,8 @@ def _built_in(name: str) -> Rules:
     library, _, inside = name.partition("/")
     module, maker = (games.NAMES.get(name) or games.LIBRARIES[library]).split(":")
     home = importlib.import_module(f"playout.games.rules.{module}")
-    game = getattr(home, maker)(*[inside] * (library in games.LIBRARIES))
+    make = getattr(home, maker)
+    game = make() if name in games.NAMES else make(inside)
     checker.check_attributes(game)
     return CompiledRules(game) if isinstance(game, JaxGame) else home.SpielRules(game)
 
