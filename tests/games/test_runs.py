@@ -19,7 +19,7 @@ import playout
 from playout.cli import main
 from playout.errors import PlayoutError
 from playout.games import arena, engines, league, match, opponents
-from playout.games.job import SelfPlay
+from playout.games.self_play import SelfPlay
 from playout.runs.job import Stopped
 
 train = functools.partial(playout.train, quiet=True)

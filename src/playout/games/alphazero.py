@@ -10,7 +10,7 @@ from jax import Array
 from playout.control import backend
 from playout.games import brain
 from playout.games.arena import Spec
-from playout.games.job import FromReplay, strayed
+from playout.games.from_replay import FromReplay, strayed
 from playout.games.replay import Rows
 from playout.games.rules.batched import STAY, Boards, Rules
 from playout.games.rules.checker import Symmetries

@@ -17,9 +17,10 @@ from jax import Array
 from playout.control import backend, trees
 from playout.games import brain, exploitability, seats
 from playout.games.arena import Arena, Spec
-from playout.games.job import LEARNING, SEATING, STARTING, SelfPlay, within
+from playout.games.job import LEARNING, SEATING, STARTING
 from playout.games.pool import Pool
 from playout.games.replay import Rows
+from playout.games.self_play import SelfPlay, within
 from playout.games.tables import Cut
 from playout.maths.surrogate import clipped_surrogate
 from playout.runs.config import Config

@@ -11,7 +11,7 @@ from jax import Array
 
 from playout.games import brain
 from playout.games.arena import Spec
-from playout.games.job import FromReplay, strayed
+from playout.games.from_replay import FromReplay, strayed
 from playout.games.network import Network
 from playout.games.padding import for_any_rows
 from playout.games.replay import Rows
