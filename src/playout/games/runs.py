@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import importlib.metadata
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +17,7 @@ from playout.errors import PlayoutError
 from playout.games import arena as arenas
 from playout.games.arena import Arena, Spec
 from playout.games.brain import Brain
+from playout.games.defaults import settings_for
 from playout.games.environments import Seats
 from playout.games.player import Player
 from playout.games.settings import Shape
@@ -30,9 +30,6 @@ from playout.runs.sitting import earlier_run
 
 LIBRARIES = ("jax", "numpy", "open-spiel", "pgx")
 PLAIN = ("alphazero", "clone")  # their networks are a policy and a value, and nothing else
-REPLAY_BYTES = 2**28  # unless the user says
-ZOO_TABLES, ZOO_MOVES = 64, 64  # PettingZoo's are slow to step, and to make
-FEWEST_TABLES, SMALLEST_BATCH = 32, 128  # to which a short run is cut down
 
 
 @contextlib.contextmanager
@@ -52,7 +49,7 @@ def new_job(
         plan = plan.or_steps(preset.pop("steps", method.STEPS))
         if "init" in given:
             spec, given = _inherited(algorithm, arena, spec, given)
-        settings = _settings(algorithm, arena, spec, plan, preset, given)
+        settings = settings_for(algorithm, arena, spec, plan, preset, given)
         details: dict[str, Any] = {"game": dataclasses.asdict(spec)}
         if arena.source:
             details["spaces"] = arena.source.spaces.to_json()
@@ -129,31 +126,6 @@ def _start(brain: Brain) -> Any:
     earlier = brain_of(folder, folder.read_config())
     weights = weights_of(folder, earlier)
     return weights if type(earlier) is type(brain) else brain.adopt(weights)
-
-
-def _settings(
-    algorithm: str, arena: Arena, spec: Spec, plan: Plan, preset: Any, given: dict[str, Any]
-) -> Any:
-    """They come from the game and the hardware, a preset, and then the user."""
-    cls, brain = games.settings_class(algorithm), games.method(algorithm).Brain
-    known, chosen = declared(cls), brain.defaults(spec)
-    each = np.dtype(spec.dtype).itemsize * math.prod(spec.shape) + 8 * min(spec.actions, 128) + 32
-    wanted = chosen.get("buffer_size", getattr(cls, "buffer_size", 1))
-    chosen["buffer_size"] = min(wanted, max(REPLAY_BYTES // each, 1))
-    if arena.seats:
-        chosen |= dict(num_envs=ZOO_TABLES, rollout_steps=ZOO_MOVES, batch_size=512, reuse=3)
-    chosen = {name: x for name, x in chosen.items() if name in known} | preset
-    settings = build(cls, chosen | given)
-    if "num_envs" not in known:
-        return settings
-    if arena.source and arena.source.fixed_count:
-        return dataclasses.replace(settings, num_envs=arena.source.fixed_count)
-    if plan.steps and "num_envs" not in given:
-        tables = max(plan.steps // (brain.ROUNDS * settings.rollout_steps), FEWEST_TABLES)
-        if (share := tables / settings.num_envs) < 1:
-            size = given.get("batch_size", max(int(share * settings.batch_size), SMALLEST_BATCH))
-            settings = dataclasses.replace(settings, num_envs=tables, batch_size=size)
-    return settings
 
 
 def _inherited(algorithm: str, arena: Arena, spec: Spec, given: dict[str, Any]) -> Any:
