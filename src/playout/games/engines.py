@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from playout.errors import PlayoutError
+from playout.errors import PlayoutError, require_extra
 from playout.games.match import RESIGN, Contestant
 from playout.games.rules.batched import Rules
 
@@ -162,12 +162,8 @@ def _uci(process: Process, rules: Any, protocol: str, seconds: float) -> Mover:
 
 
 def _judge(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise PlayoutError(
-            f'This opponent needs {module}, which is copyleft. In a clone: pip install ".[judges]"'
-        ) from error
+    require_extra(f"The opponent {module}, which is copyleft,", "judges", module)
+    return importlib.import_module(module)
 
 
 def _bitbully() -> Mover:
