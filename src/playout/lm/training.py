@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from playout.errors import PlayoutError
-from playout.lm import data, hardware, saving, storage, tasks
+from playout.lm import allocator, data, saving, storage, tasks
 from playout.lm.comparison import Comparison, compare
 from playout.lm.job import TuningJob
 from playout.lm.optimiser import masters
@@ -28,7 +28,7 @@ from playout.runs.settings import to_json
 from playout.runs.sitting import Folder, Run, Sitting
 
 
-@hardware.keeping_memory()
+@allocator.keeping_memory()
 def begin(
     sitting: Sitting, method: str, model: Folder, settings: Training, plan: Plan, out: Folder | None
 ) -> Run:
@@ -62,7 +62,7 @@ def begin(
         return _sit(sitting, folder, config, task, jobs)
 
 
-@hardware.keeping_memory()
+@allocator.keeping_memory()
 def resume(sitting: Sitting, folder: RunFolder, config: Config, trust: bool) -> Run:
     recorded = Recorded(folder, config, trust)
     given = recorded.inputs(sitting.given, "data", "eval_data", "reward")
@@ -78,7 +78,7 @@ def resume(sitting: Sitting, folder: RunFolder, config: Config, trust: bool) -> 
     return _sit(sitting, folder, config, task, jobs)
 
 
-@hardware.keeping_memory()
+@allocator.keeping_memory()
 def evaluate(
     folder: RunFolder, again: dict[str, Any], rows: Any, reward: Any, how: Judging, trust: bool
 ) -> Comparison:
@@ -136,14 +136,14 @@ def _sit(
         if caught:  # torchrun would take this exit for a failure, and end the lead as it writes
             team.current().each(None)
         return sitting.end(folder, config, None, caught)
-    hardware.release_memory()
+    allocator.release_memory()
     with waiting(f"Writing {folder.path / storage.MODEL}", sitting.quiet):
         (folder.path / EVALUATION).unlink(missing_ok=True)
         dtype = torch.float32 if settings.save_precision == "fp32" else torch.bfloat16
         options = {"classifier": task.classifier, "lora": settings.lora, "dtype": dtype}
         saving.export(folder.path, task.source, task.source.encoder(), masters(weights), **options)
     del weights
-    hardware.release_memory()
+    allocator.release_memory()
     if caught:
         team.current().each(None)
     comparison = None
