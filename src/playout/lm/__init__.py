@@ -46,9 +46,8 @@ def train(
     if method not in kinds.METHODS:
         raise unknown("method", method, kinds.METHODS)
     settings = settings_file.with_file(config, kinds.PREFIX + method, settings)
-    split(settings, declared(Plan), declared(kinds.METHODS[method][0]))
-    plan = build(Plan, {name: settings.pop(name, None) for name in declared(Plan)})
-    chosen = kinds.chosen(method, settings)
+    limits, own = split(settings, declared(Plan), declared(kinds.METHODS[method][0]))
+    plan, chosen = build(Plan, limits), kinds.chosen(method, own)
     if isinstance(chosen, kinds.Online) and not reward:
         raise PlayoutError(
             f"{method} needs --reward: exact, maths, format, tests, file.py:name or a reward model."

@@ -1,9 +1,8 @@
 """The evidence: a trained model beside its start, on rows that it never trained on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from playout.lm.storage import ADAPTER, Source, is_classifier
 from playout.lm.tasks import Task
 from playout.maths.intervals import Interval, mean_interval, share_interval
 from playout.maths.preferences import wins
-from playout.runs.job import Score, Stop
+from playout.runs.job import Score
 from playout.runs.text import columns_text, shown
 
 UNPAID_ANSWERS = 16  # at the end of a run, where no reward would judge them
@@ -77,13 +76,6 @@ class Comparison(Score):
         return "\n".join(lines)
 
 
-class Answers(NamedTuple):
-    ids: list[np.ndarray]
-    texts: list[str]
-    finished: np.ndarray
-    rewards: dict[str, np.ndarray]
-
-
 def interval(values: Any, shares: bool = True) -> Interval:
     """Of the values that are not NaN."""
     known = np.asarray(values, float)
@@ -94,20 +86,6 @@ def interval(values: Any, shares: bool = True) -> Interval:
         if shares and np.isin(known, (0, 0.5, 1)).all()
         else mean_interval(known)
     )
-
-
-def answer(
-    task: Task,
-    model: Model,
-    items: Sequence[Item],
-    temperature: float,
-    rng: np.random.Generator,
-    stop: Stop = bool,
-) -> Answers:
-    ids = task.sampler(model, temperature, stop)([item.prompt for item in items], rng)
-    texts = list(map(task.encoder.text, ids, (item.example.prompt for item in items)))
-    rewards = task.rewards([item.example for item in items], texts, ids) if task.rewards else {}
-    return Answers(ids, texts, np.array(list(map(task.encoder.finished, ids))), rewards)
 
 
 def compare(task: Task, trained: Source, how: Judging, every_answer: bool = False) -> Comparison:
@@ -174,7 +152,7 @@ class _Look:
         if task.classifier:
             return
         rng, temperature = np.random.default_rng(how.seed), task.settings.temperature
-        self.answers = answer(task, model, asked, temperature * how.sample, rng)
+        self.answers = task.answer(model, asked, temperature * how.sample, rng)
         if trained is None:  # a KL is an average over draws, whatever the answers were
             drawn = self.answers.ids
             if not how.sample:

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from playout.errors import PlayoutError
 from playout.lm import hardware, parallel
-from playout.lm.comparison import Answers, answer, interval
+from playout.lm.comparison import interval
 from playout.lm.data import Item
 from playout.lm.encoding import Tokens
 from playout.lm.job import TuningJob
 from playout.lm.model import Model
 from playout.lm.settings import Online
+from playout.lm.tasks import Answers
 from playout.runs.job import Row, Score, Stop, Stopped, Verdict
 
 HOPELESS = 10  # steps at the start in which nothing was paid
@@ -57,19 +58,12 @@ class OnlineJob(TuningJob):
     def _answers(self, items: list[Item], rng: np.random.Generator) -> Answers:
         """Each process answers some groups, with the draws that one alone would have given them."""
         size, limit = self.settings.group_size, self.settings.max_new_tokens
-        groups = self.team.share_of(len(items) // size)
+        groups, temperature = self.team.share_of(len(items) // size), self.settings.temperature
         first, last, own = size * groups.start, size * groups.stop, None
         rng.random((first, limit), np.float32)
         with parallel.unsharded(self.model.sharded):
             if groups:
-                own = answer(
-                    self.task,
-                    self.model,
-                    items[first:last],
-                    self.settings.temperature,
-                    rng,
-                    self.stop,
-                )
+                own = self.task.answer(self.model, items[first:last], temperature, rng, self.stop)
         rng.random((len(items) - last, limit), np.float32)
         if own and self.team.size == 1:
             return own
@@ -91,7 +85,7 @@ class OnlineJob(TuningJob):
             raise Stopped
         held_out, rng = self.task.held_out, np.random.default_rng(0)
         with hardware.explaining_memory(), parallel.unsharded(self.model.sharded):
-            rewards = answer(self.task, self.model, held_out, 0, rng, stop).rewards["reward"]
+            rewards = self.task.answer(self.model, held_out, 0, rng, stop).rewards["reward"]
         found = interval(rewards)
         cost = len(held_out) // (2 * self.settings.batch_size * self.settings.group_size)
         return Verdict(

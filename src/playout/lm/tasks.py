@@ -4,8 +4,11 @@ import dataclasses
 import functools
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from playout.errors import PlayoutError
 from playout.lm import data, forms, records
@@ -23,6 +26,13 @@ from playout.runs.plan import Plan
 
 FEWEST_STEPS, MOST_WARMUP = 30, 20
 LORA_RATE = 10  # adapters start at zero, and need a higher rate than whole weights
+
+
+class Answers(NamedTuple):
+    ids: list[np.ndarray]
+    texts: list[str]
+    finished: np.ndarray
+    rewards: dict[str, np.ndarray]
 
 
 @dataclass
@@ -53,6 +63,21 @@ class Task:
 
     def sampler(self, model: Model, temperature: float, stop: Stop = bool) -> Sampler:
         return Sampler(model, self.encoder.ends, self.settings.max_new_tokens, temperature, stop)
+
+    def answer(
+        self,
+        model: Model,
+        items: Sequence[Item],
+        temperature: float,
+        rng: np.random.Generator,
+        stop: Stop = bool,
+    ) -> Answers:
+        examples = [item.example for item in items]
+        ids = self.sampler(model, temperature, stop)([item.prompt for item in items], rng)
+        texts = list(map(self.encoder.text, ids, (example.prompt for example in examples)))
+        finished = np.array(list(map(self.encoder.finished, ids)))
+        rewards = self.rewards(examples, texts, ids) if self.rewards else {}
+        return Answers(ids, texts, finished, rewards)
 
 
 def prepare(
