@@ -21,11 +21,12 @@ GSM8K = "She sold 48/2 = <<48/2=24>>24 in May.\n#### 1,072"
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="no bubblewrap")
 
 
-def paid(reward, texts, weights=(), part="reward", **row):
+def paid(reward, texts, weights=(), part="reward", finished=True, **row):
     example = forms.example("row 1", {"prompt": "q", **row}, "prompt", {}, None)
     rewards = Rewards(reward, GRPO(), weights)
     rewards.require([example])
-    return rewards([example] * len(texts), texts, [np.array([5])] * len(texts))[part].tolist()
+    examples, ids, ended = ([x] * len(texts) for x in (example, np.array([5]), finished))
+    return rewards(examples, texts, ids, np.array(ended))[part].tolist()
 
 
 def test_exact():
@@ -45,6 +46,17 @@ def test_maths():
     headed = "#### Step 2\nThe answer is \\boxed{72}"
     assert paid("maths", [headed], answer=72) + paid("maths", [headed], answer=2) == [1, 0]
     assert paid("maths", ["486", "2"], answer=r"2 \cdot 3^5") == [1, 0]
+
+
+def test_maths_takes_no_passing_number_for_the_answer_of_a_text_that_was_cut_off():
+    given = [
+        "72",
+        r"It is \boxed{\frac{144}{2}}. To check",
+        "So\n#### 72.0",
+        "<answer>72</answer> I",
+    ]
+    passing = ["48 and 24 make 72, which we must", "<think>Perhaps 72"]
+    assert paid("maths", given + passing, finished=False, answer=72) == [1, 1, 1, 1, 0, 0]
 
 
 def test_format():

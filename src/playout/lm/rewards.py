@@ -21,6 +21,7 @@ from playout.lm.forms import Example
 from playout.lm.model import Model, context_of
 from playout.lm.settings import Reading, Training
 from playout.lm.storage import MODEL, Source, is_classifier
+from playout.lm.verifiers import Payer
 from playout.runs import code
 from playout.runs.settings import UNNAMED
 
@@ -35,7 +36,7 @@ class Rewards:
             )
         self.names: list[str] = []  # by which a run finds them again
         self.revisions: dict[str, str | None] = {}  # of the reward models
-        self.payers: dict[str, Callable[..., Any]] = {}
+        self.payers: dict[str, Payer] = {}
         for one in given:
             name, label, payer = _resolved(one, settings)
             self.names.append(name)
@@ -54,21 +55,26 @@ class Rewards:
                     )
 
     def __call__(
-        self, examples: Sequence[Example], texts: Sequence[str], ids: Sequence[np.ndarray]
+        self,
+        examples: Sequence[Example],
+        texts: Sequence[str],
+        ids: Sequence[np.ndarray],
+        finished: np.ndarray,
     ) -> dict[str, np.ndarray]:
         """The `reward`, which is NaN where none applies, and its parts if there are several."""
-        paid = np.array([pay(examples, texts, ids) for pay in self.payers.values()], float)
+        paid = np.array(
+            [pay(examples, texts, ids, finished) for pay in self.payers.values()], float
+        )
         total = np.where(np.isnan(paid).all(0), np.nan, self.weights @ np.nan_to_num(paid))
         parts = {f"reward/{label}": part for label, part in zip(self.payers, paid, strict=True)}
         return {"reward": total} | (parts if len(parts) > 1 else {})
 
 
-def _resolved(given: Any, settings: Training) -> tuple[str, str, Callable[..., Any]]:
-    """Its name, a short label, and a function of examples, texts and token ids."""
+def _resolved(given: Any, settings: Training) -> tuple[str, str, Payer]:
+    """With its name and a short label."""
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
     if isinstance(given, str) and given in verifiers.NEEDS:
-        check = verifiers.verifier(given, settings)
-        return given, given, lambda examples, texts, ids: check(examples, texts)
+        return given, given, verifiers.verifier(given, settings)
     if isinstance(given, str) and (Path(given).is_dir() or not code.is_code(given)):
         if given.endswith(".py"):
             raise PlayoutError(f"Name the reward's function too, as in {given}:name.")
@@ -91,7 +97,7 @@ class _Function:
         self.label = getattr(function, "__name__", type(function).__name__)
 
     def __call__(
-        self, examples: Sequence[Example], texts: Sequence[str], ids: Sequence[np.ndarray]
+        self, examples: Sequence[Example], texts: Sequence[str], ids: Sequence[np.ndarray], *_: Any
     ) -> list[float]:
         names = dict.fromkeys(name for example in examples for name in example.row)
         offered: dict[str, list[Any]] = {
@@ -158,9 +164,7 @@ class RewardModel:
         else:
             self.network = source.network(torch.float32, True).to(hardware.device(settings.device))
 
-    def __call__(
-        self, examples: Sequence[Example], texts: Sequence[str], ids: Any = None
-    ) -> list[float]:
+    def __call__(self, examples: Sequence[Example], texts: Sequence[str], *_: Any) -> list[float]:
         outputs = np.array((self._causal if self.model else self._encoder)(examples, texts))
         return list(outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0])
 

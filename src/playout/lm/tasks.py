@@ -76,7 +76,7 @@ class Task:
         ids = self.sampler(model, temperature, stop)([item.prompt for item in items], rng)
         texts = list(map(self.encoder.text, ids, (example.prompt for example in examples)))
         finished = np.array(list(map(self.encoder.finished, ids)))
-        rewards = self.rewards(examples, texts, ids) if self.rewards else {}
+        rewards = self.rewards(examples, texts, ids, finished) if self.rewards else {}
         return Answers(ids, texts, finished, rewards)
 
 

@@ -16,7 +16,8 @@ from playout.lm.sandbox import Sandbox
 from playout.lm.settings import Training
 from playout.runs.machine import cores
 
-Verifier = Callable[[Sequence[Example], Sequence[str]], Sequence[float | None]]
+# (rows, their answers' texts, those answers' tokens, whether each ended by itself) -> rewards
+Payer = Callable[[Sequence[Example], Sequence[str], Any, Any], Sequence[float | None]]
 NEEDS = {"exact": "answer", "maths": "answer", "format": None, "tests": "tests"}  # which column
 TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 BOXED = re.compile(r"\\boxed\{([^{}]*)\}")
@@ -37,7 +38,7 @@ for _name in {names}:
 """
 
 
-def verifier(name: str, settings: Training) -> Verifier:
+def verifier(name: str, settings: Training) -> Payer:
     if name == "tests":
         sandbox = Sandbox(settings.program_seconds, settings.program_megabytes)
         return functools.partial(_tests, sandbox, set())
@@ -46,9 +47,10 @@ def verifier(name: str, settings: Training) -> Verifier:
             pattern = re.compile(settings.format_pattern, re.DOTALL)
         except re.error as error:
             raise PlayoutError(f"format_pattern is no regular expression: {error}.") from None
-        return lambda _, texts: [float(bool(pattern.fullmatch(text))) for text in texts]
-    check = {"exact": exact, "maths": maths}[name]
-    return lambda rows, texts: list(map(check, texts, (row.roles["answer"] for row in rows)))
+        return lambda rows, texts, *_: [float(bool(pattern.fullmatch(text))) for text in texts]
+    if name == "exact":
+        return lambda rows, texts, *_: list(map(exact, texts, _answers(rows)))
+    return lambda rows, texts, _, finished: list(map(maths, texts, _answers(rows), finished))
 
 
 def final(text: str) -> str:
@@ -66,7 +68,7 @@ def exact(text: str, answer: Any) -> float:
     return float(_bare(final(text)) in {_bare(final(right)) for right in rights})
 
 
-def maths(text: str, answer: Any) -> float | None:
+def maths(text: str, answer: Any, finished: bool) -> float | None:
     """Equal in value, by math-verify."""
     import math_verify
 
@@ -77,7 +79,11 @@ def maths(text: str, answer: Any) -> float | None:
     parsed = [parse(gold if DELIMITED.search(gold) else f"${gold}$") for gold in golds]
     if not (rights := [gold for gold in parsed if gold]):
         return None
-    given = parse(final(text)) or parse(f"${final(text).strip()}$")
+    said = final(text)
+    marked = said != text.rpartition("</think>")[2] or re.search(r"\\boxed\{.+\}", said)
+    if not (finished or marked):  # its last number is only where it happened to be cut off
+        return exact(text, answer)
+    given = parse(said) or parse(f"${said.strip()}$")
     return float(any(math_verify.verify(gold, given, timeout_seconds=seconds) for gold in rights))
 
 
@@ -101,7 +107,7 @@ def program(example: Example, text: str) -> str:
 
 
 def _tests(
-    sandbox: Sandbox, proven: set[str], rows: Sequence[Example], texts: Sequence[str]
+    sandbox: Sandbox, proven: set[str], rows: Sequence[Example], texts: Sequence[str], *_: Any
 ) -> list[float | None]:
     programs = list(map(program, rows, texts))
     blanks = {blank: row for row in rows if (blank := program(row, "")) not in proven}
@@ -115,6 +121,10 @@ def _tests(
         )
     proven.update(blanks)
     return [float(passed[one]) for one in programs]
+
+
+def _answers(rows: Sequence[Example]) -> list[Any]:
+    return [row.roles["answer"] for row in rows]
 
 
 def _all(cell: Any) -> list[str]:
