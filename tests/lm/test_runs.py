@@ -177,6 +177,13 @@ def test_labels_are_appended_and_can_be_trained_on(monkeypatch, capsys):
         playout.lm.label(tiny.folder(), "asks.jsonl", "asks.jsonl")
 
 
+def test_a_labelled_pair_keeps_the_tools_that_its_answers_were_offered():
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    rows = [{"prompt": [user("a")], "tools": tools}]
+    playout.lm.label(tiny.folder(), rows, "mine.jsonl", choose=lambda *_: 0, max_new_tokens=3)
+    assert json.loads(Path("mine.jsonl").read_text())["tools"] == tools
+
+
 def test_a_reward_that_fails_leaves_a_run_to_resume():
     calls = []
 

@@ -48,9 +48,9 @@ def label(model: Folder, prompts: Any, out: Folder, how: Labelling, choose: Choo
             break
         if better is not None:
             replies = [forms.reply_to(prompt, answer) for answer in answers]
-            _append(
-                file, {"prompt": prompt, "chosen": replies[better], "rejected": replies[1 - better]}
-            )
+            row = {"prompt": prompt, "chosen": replies[better], "rejected": replies[1 - better]}
+            tools = item.example.roles.get("tools")  # the template writes them into the prompt
+            _append(file, row | {"tools": tools} if tools else row)
             done.add(json.dumps(prompt))
             added += 1
     return added
