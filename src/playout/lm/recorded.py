@@ -54,20 +54,8 @@ class Recorded:
 
     def inputs(self, again: dict[str, Any], *needed: str) -> dict[str, Any]:
         """Each as it is given `again`, or else by its recorded name."""
-        found = {"data": None, "eval_data": None, "reward": None}
-        for name in needed:
-            found[name] = again[name]
-            if again[name] is not None or not self.has(name):
-                continue
-            found[name] = recorded = self.rewards if name == "reward" else str(self.details[name])  # type: ignore[assignment]
-            how = f"Give it again: --{name.replace('_', '-')} ({name}=... in Python)."
-            if not recorded or UNNAMED in recorded:
-                raise PlayoutError(f"This run's {name} was a Python object. {how}")
-            if name == "reward":
-                self._require_trust(recorded)
-            elif Path(str(recorded)).is_absolute() and not Path(str(recorded)).exists():
-                raise PlayoutError(f"This run's {name}, {recorded}, is not there. {how}")
-        return found
+        found = {name: self._input(name) if again[name] is None else again[name] for name in needed}
+        return dict.fromkeys(("data", "eval_data", "reward")) | found
 
     def require_same(self, details: dict[str, Any], again: dict[str, Any]) -> None:
         for name, revision in details["reward_revisions"].items() if not again["reward"] else ():
@@ -82,6 +70,19 @@ class Recorded:
                 "so its held-out rows are not known. Give the old file with --data, or go on in a "
                 f"new run with --model {self.folder.path}."
             )
+
+    def _input(self, name: str) -> Any:
+        if not self.has(name):
+            return None
+        recorded = self.rewards if name == "reward" else str(self.details[name])
+        how = f"Give it again: --{name.replace('_', '-')} ({name}=... in Python)."
+        if not recorded or UNNAMED in recorded:
+            raise PlayoutError(f"This run's {name} was a Python object. {how}")
+        if isinstance(recorded, list):
+            self._require_trust(recorded)
+        elif Path(recorded).is_absolute() and not Path(recorded).exists():
+            raise PlayoutError(f"This run's {name}, {recorded}, is not there. {how}")
+        return recorded
 
     def _require_trust(self, names: Sequence[str]) -> None:
         for name in names:
