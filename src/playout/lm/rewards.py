@@ -62,9 +62,8 @@ class Rewards:
         finished: np.ndarray,
     ) -> dict[str, np.ndarray]:
         """The `reward`, which is NaN where none applies, and its parts if there are several."""
-        paid = np.array(
-            [pay(examples, texts, ids, finished) for pay in self.payers.values()], float
-        )
+        payers = self.payers.values()
+        paid = np.array([pay(examples, texts, ids, finished) for pay in payers], float)
         total = np.where(np.isnan(paid).all(0), np.nan, self.weights @ np.nan_to_num(paid))
         parts = {f"reward/{label}": part for label, part in zip(self.payers, paid, strict=True)}
         return {"reward": total} | (parts if len(parts) > 1 else {})
