@@ -40,7 +40,10 @@ def listed(rows: Table, any_case: bool) -> dict[str, Any]:
     if "terminal" not in rows:
         terminal = rows.flags("done") & ~rows.flags("truncated")
     # A misspelt state would also be one of these, so the reader of the answer is told of them.
-    dead_ends = np.setdiff1d(successor[~terminal], state)
+    reached, left = (
+        np.bincount(x, minlength=len(states)) > 0 for x in (successor[~terminal], state)
+    )
+    dead_ends = np.flatnonzero(reached & ~left)
     shown = ", ".join(repr(states[i]) for i in dead_ends[:NAMES_SHOWN])
     more = f" and {len(dead_ends) - NAMES_SHOWN:,} more" * (len(dead_ends) > NAMES_SHOWN)
     notes = [f"Terminal, having no rows of their own: {shown}{more}."] if shown else []

@@ -97,19 +97,13 @@ class Table:
 
     def names(self, *roles: str, any_case: bool = True) -> tuple[list[str], list[np.ndarray]]:
         """The distinct names over these columns, in order of appearance, and each cell's index."""
-        cells = pl.concat([self.text(role) for role in roles])
-        spelt = cells.unique(maintain_order=True)
+        spelt, codes = _distinct(pl.concat([self.text(role) for role in roles]))
         names = clean_names(spelt)
         keys = name_keys(names) if any_case else names
-        distinct = keys.unique(maintain_order=True)
-        index = keys.replace_strict(distinct, np.arange(len(distinct), dtype=np.int32))
-        codes, kept = (
-            cells.replace_strict(spelt, index).to_numpy(),
-            names.filter(keys.is_first_distinct()),
-        )
+        index, kept = _distinct(keys)[1], names.filter(keys.is_first_distinct())
         others = (names != kept.gather(index)).arg_true()
-        self.merged += [f"{names[i]!r} and {kept[index[i]]!r}" for i in others[:100]]
-        return kept.to_list(), np.split(codes, len(roles))
+        self.merged += [f"{names[i]!r} and {kept[int(index[i])]!r}" for i in others[:100]]
+        return kept.to_list(), np.split(index[codes], len(roles))
 
     def numbers(self, *roles: str, truths: str = "") -> list[np.ndarray]:
         """Read together, since one column may show what `1,500` means in another.
@@ -137,23 +131,26 @@ class Table:
         """False where a cell is empty, or the whole column is missing."""
         if role not in self:
             return np.zeros(len(self), bool)
-        words = clean_names(self.columns[role].fill_null("")).str.to_lowercase()
+        spelt, codes = _distinct(self.columns[role].fill_null(""))
+        words = clean_names(spelt).str.to_lowercase()
         flags = words.replace_strict(TRUTHS, default=None)
-        for index in flags.is_null().arg_true()[:1]:
-            raise self.fault(index, f"{role} is {words[index]!r}, not true or false")
-        return flags.to_numpy()
+        for i in flags.is_null().arg_true()[:1]:
+            raise self.fault(
+                int(np.argmax(codes == i)), f"{role} is {words[i]!r}, not true or false"
+            )
+        return flags.to_numpy()[codes]
 
     def _styled(self, role: str, style: NumberStyle) -> pl.Series:
-        column, values = self.columns[role], {}
-        for cell in column.unique(maintain_order=True):
+        (spelt, codes), values = _distinct(self.columns[role]), []
+        for i, cell in enumerate(spelt):
             try:
-                values[cell] = style.read(cell)
+                values.append(style.read(cell))
             except ValueError as error:
-                index = (column == cell).arg_true()[0]
+                index = int(np.argmax(codes == i))
                 raise self.fault(
                     index, f"{role} is {cell!r}, {error}{self._about(index)}"
                 ) from None
-        return column.replace_strict(values, return_dtype=pl.Float64)
+        return pl.Series(values, dtype=pl.Float64).gather(codes)
 
     def _about(self, index: int) -> str:
         known = [f"{r} {self.columns[r][index]!r}" for r in ("state", "action") if r in self]
@@ -165,6 +162,7 @@ class Table:
         tops = [(mark, [_cells(line, mark) for line in lines]) for mark in ",;\t|"]
         self.separator, row, header = self._header_among(tops, required)
         body = text[sum(map(len, lines[: row + 1])) :]
+        del text  # it may be gigabytes
         mark = re.escape(self.separator)
         if f"{self.separator} " in lines[row]:  # typed with a space after each separator
             body = re.sub(rf"({QUOTED})|({mark}) ", r"\1\2", body)
@@ -190,7 +188,7 @@ class Table:
                 f"{path}, row {row + 2 + index}: there are more cells than headings. "
                 f"Put quotes around a name or number that holds {self.separator!r}."
             )
-        return header, row + 2, cells
+        return header, row + 2, cells[:, :-1]
 
     def _sheet(self, path: Path, required: Wanted) -> tuple[list[str], int, pl.DataFrame]:
         content = io.BytesIO(read_bytes(path))
@@ -241,6 +239,12 @@ class MissingColumn(PlayoutError):  # noqa: N818
             f"Its columns are {', '.join(map(repr, found))}."
         )
         self.role = role
+
+
+def _distinct(cells: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """The different texts, in order of appearance, and each cell's place among them."""
+    texts = cells.unique(maintain_order=True)
+    return texts, cells.cast(pl.Enum(texts)).to_physical().cast(pl.Int32).to_numpy()
 
 
 def _headers(tops: Iterable[Any], required: Wanted) -> Iterator[tuple[str, int, list[str]]]:
