@@ -156,9 +156,7 @@ class Bandit:
     ) -> None:
         """At any time after the choice. With only an arm's name, give what was logged with it."""
         lesson = self._lesson(choice, reward, context, probability)
-        rules.update(
-            self.strategy.packed, self._seen, self._linear, *lesson, self._work, rules.ALONE
-        )
+        rules.update(self.strategy.packed, self._seen, self._linear, *lesson, self._work, True)
 
     def update_many(
         self, choices: Any, rewards: Any, contexts: Any = None, probabilities: Any = None
@@ -171,9 +169,18 @@ class Bandit:
         if len(set(map(len, columns))) > 1:
             raise PlayoutError(f"There must be as many of each, not {list(map(len, columns))}.")
         lessons = [self._lesson(*row) for row in zip(*columns, strict=True)]
-        for number, lesson in enumerate(lessons, 1):
-            place = rules.LAST if number == len(lessons) else rules.WITHIN
-            rules.update(self.strategy.packed, self._seen, self._linear, *lesson, self._work, place)
+        if lessons:
+            packed, *others = zip(*lessons, strict=True)
+            self._learn(np.array([context[0, 1:] for context in packed]), *map(np.array, others))
+
+    def _learn(
+        self, contexts: np.ndarray, arms: np.ndarray, rewards: np.ndarray, chances: np.ndarray
+    ) -> None:
+        """From rows that are checked already. `arms` are indices, and an unknown chance is 0."""
+        inputs = np.ones((len(arms), self._width))
+        inputs[:, 1:] = contexts
+        rows = inputs, arms, rewards, chances
+        rules.update_many(self.strategy.packed, self._seen, self._linear, *rows, self._work)
 
     def add_arm(self, name: str | int) -> None:
         self.add_arms([name])

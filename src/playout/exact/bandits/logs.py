@@ -41,13 +41,13 @@ class Log:
         names, (self.action,) = table.names("action")
         whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
         self.arms: list[Any] = list(map(int, names)) if whole else names
-        self.propensity: np.ndarray | None = None
         if "propensity" in table:
             self.reward, self.propensity = table.numbers("reward", "propensity", truths="reward")
             for row in np.flatnonzero((self.propensity <= 0) | (self.propensity > 1))[:1].tolist():
                 raise table.fault(row, f"propensity is {self.propensity[row]:g}, not in (0, 1]")
         else:
             (self.reward,) = table.numbers("reward", truths="reward")
+            self.propensity = np.zeros(len(table))  # unknown
 
     def fingerprint(self, rows: int) -> str:
         """Of the first rows' choices and rewards, whatever their order and the file's format."""
@@ -91,14 +91,9 @@ class Log:
             for row in np.flatnonzero((self.reward < 0) | (self.reward > 1))[:1].tolist():
                 complaint = bandit.strategy.reward_complaint()
                 raise self.table.fault(row, f"reward is {self.reward[row]:g}, but {complaint}")
-        bandit.update_many(
-            np.array(bandit.arms, object)[
-                indices(self.arms, bandit.arms, "arm")[self.action[rows]]
-            ],
-            self.reward[rows],
-            self.contexts(bandit.features)[rows] if bandit.features else None,
-            None if self.propensity is None else self.propensity[rows],
-        )
+        arms = indices(self.arms, bandit.arms, "arm")[self.action]
+        columns = self.contexts(bandit.features), arms, self.reward, self.propensity
+        bandit._learn(*(column[rows] for column in columns))
         return bandit
 
 

@@ -66,9 +66,8 @@ def evaluate(log: Log, chances: np.ndarray, contexts: np.ndarray) -> Estimates:
         self_normalised = mean_interval(ratio + weight * (reward - ratio) / weight.mean())
     else:
         self_normalised = Interval(np.nan, -np.inf, np.inf)
-    predicted = _predictions(log, contexts)
-    direct = (chances * predicted).sum(axis=1)
-    robust = direct + weight * (reward - predicted[rows, log.action])  # Dudik, Langford and Li 2011
+    direct, predicted = _predictions(log, chances, contexts)
+    robust = direct + weight * (reward - predicted)  # Dudik, Langford and Li 2011
 
     effective, unseen = _effective(weight), 1 - chances.sum(axis=1).mean()
     events = _effective(weight * (reward != np.median(reward)))
@@ -102,19 +101,23 @@ def _folds(log: Log) -> np.ndarray:
     return np.random.default_rng(0).permutation(len(log.reward)) % FOLDS
 
 
-def _predictions(log: Log, contexts: np.ndarray) -> np.ndarray:
-    """[rows, arms]: a ridge regression for each arm, which never sees the row that it predicts."""
+def _predictions(log: Log, chances: np.ndarray, contexts: np.ndarray) -> np.ndarray:
+    """[2, rows]: the reward of the policy's choice, and of the logged one, by a ridge regression
+    for each arm that never sees the row that it predicts."""
     scaled = (contexts - contexts.mean(axis=0)) / np.maximum(contexts.std(axis=0), 1e-12)
     x, fold = np.column_stack([np.ones(len(scaled)), scaled]), _folds(log)
-    by_arm = np.split(np.argsort(log.action), np.bincount(log.action).cumsum()[:-1])
-    predicted, prior = np.zeros((len(x), len(log.arms))), 10 * np.eye(x.shape[1])
+    order, ends = np.argsort(log.action), np.bincount(log.action).cumsum()[:-1]
+    by_arm = list(zip(*(np.split(a[order], ends) for a in (x, log.reward, fold)), strict=True))
+    predicted, prior = np.zeros((2, len(x))), 10 * np.eye(x.shape[1])
     for held_out in range(FOLDS if len(x) > 1 else 0):
         usual, slopes = log.reward[fold != held_out].mean(), []
-        for own in (rows[fold[rows] != held_out] for rows in by_arm):
-            slopes.append(
-                np.linalg.solve(x[own].T @ x[own] + prior, x[own].T @ (log.reward[own] - usual))
-            )
-        predicted[fold == held_out] = usual + x[fold == held_out] @ np.transpose(slopes)
+        for own, reward, folds in by_arm:
+            kept = own.T * (folds != held_out)
+            slopes.append(np.linalg.solve(kept @ own + prior, kept @ (reward - usual)))
+        rows = np.flatnonzero(fold == held_out)
+        each = usual + x[rows] @ np.transpose(slopes)
+        predicted[0, rows] = np.vecdot(chances[rows], each)
+        predicted[1, rows] = each[np.arange(len(rows)), log.action[rows]]
     return predicted
 
 

@@ -17,7 +17,6 @@ COUNT, MEAN, SQUARES, PREFERENCE = range(4)
 UPDATES = PREFERENCE  # in the last column, and never discounted
 # `linear` is [arms, 2 * width + 3, width]: X'X, the Cholesky factor L of X'X + ridge, and these:
 PRIOR, MOMENT, WEIGHTS = -3, -2, -1  # L^-1 (ridge, 0, 0, ...), X'r, and the regression's weights
-ALONE, WITHIN, LAST = range(3)
 MOST_WEIGHT = 10.0  # of a gradient step for an arm that was unlikely when it was chosen
 
 
@@ -313,15 +312,33 @@ def update(
     reward: float,
     then: float,
     belief: np.ndarray,
-    place: int,
+    refit: bool,
 ) -> None:
-    """`then` is 0 where the chance is not known, and the present one stands in. `place` is ALONE,
-    or in a batch WITHIN or LAST."""
+    """`then` is 0 where the chance is not known, and the present one stands in."""
     knobs = unpacked(packed)
     if knobs.rule == GRADIENT or knobs.rule == EXP3:
         believe(knobs, seen, linear, context, belief)
         chances(knobs, epsilon_now(knobs, seen), belief, belief[2])
         then = then or max(belief[2, arm], 1e-12)
     learn(knobs, seen, linear, context, arm, reward, belief[2], then)
-    if context.shape[1] and place != WITHIN:
-        regress(knobs, linear, arm if place == ALONE else -1)
+    if refit and context.shape[1]:
+        regress(knobs, linear, arm)
+
+
+@kernel
+def update_many(
+    packed: np.ndarray,
+    seen: np.ndarray,
+    linear: np.ndarray,
+    contexts: np.ndarray,
+    arms: np.ndarray,
+    rewards: np.ndarray,
+    thens: np.ndarray,
+    belief: np.ndarray,
+) -> None:
+    """`contexts` is [rows, width]. The regressions are solved once, at the end."""
+    for i in range(len(arms)):
+        context = contexts[i : i + 1]
+        update(packed, seen, linear, context, arms[i], rewards[i], thens[i], belief, np.False_)
+    if contexts.shape[1]:
+        regress(unpacked(packed), linear, -1)
