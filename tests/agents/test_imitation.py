@@ -51,6 +51,13 @@ def test_fine_tuning_with_a_kl_term_finds_the_regularised_optimum():
     np.testing.assert_allclose(more.policy.probabilities(0), right, atol=0.03)
 
 
+def test_ppo_improves_on_a_copy_of_a_wrong_expert():
+    env = OneStep(spaces.Discrete(4), spaces.Discrete(3), lambda o, a: a == o % 3)
+    copy = playout.train("dagger", env, expert=lambda o: 0, steps=1000, labels=200, quiet=True)
+    run = playout.train("ppo", env, init=copy, steps=60_000, quiet=True)
+    assert [run.policy.act(o) for o in range(4)] == [0, 1, 2, 0]
+
+
 def test_sac_is_held_near_its_start():
     def aiming(at):
         return OneStep(NOTHING, spaces.Box(-1, 1, (1,)), lambda o, a: -((a[0] - at) ** 2))

@@ -47,6 +47,10 @@ def inherited(algorithm: str, spaces: Spaces, given: dict[str, Any]) -> dict[str
     return fixed | {"init": str(folder.path.resolve())}
 
 
+def is_copy(init: str) -> bool:
+    return RunFolder(init).read_config().algorithm in agents.IMITATION
+
+
 def starts(agent: Agent, seeds: int, resuming: bool) -> list[Any]:
     """Weights for each seed, or None. When resuming, the checkpoint will replace them."""
     if agent.settings.init is None:
