@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from plants import CompiledEcho, CompiledGuess, Echo, Guess, copies, echoes
-from toys import assert_same_run, cli_json, train
+from toys import OneStep, assert_same_run, cli_json, train
 
 import playout
 from playout.errors import PlayoutError
@@ -87,6 +87,14 @@ def test_from_the_command_line_on_a_twin():
     assert score["sweep"]["gravity"][-1]["breaks"] and not score["sweep"]["gravity"][0]["breaks"]
     with pytest.raises(PlayoutError, match="Did you mean gravity"):
         playout.evaluate("a", episodes=16, sweep="gravty")
+
+
+def test_a_sweep_follows_the_policy_that_was_predicted():
+    env = OneStep(gym.spaces.Discrete(1), gym.spaces.Discrete(2), lambda o, a: a)
+    env.unused = 1.0
+    run = playout.train("td", env, steps=100, quiet=True)
+    points = playout.evaluate(run, env, episodes=200, sweep="unused=1").sweep["unused"]
+    assert points[0].mean == pytest.approx(0.5, abs=0.15)
 
 
 def test_workers_draw_the_same_worlds_and_an_instance_gets_its_own_back():

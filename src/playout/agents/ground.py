@@ -100,6 +100,11 @@ class Court:
 
         return self._played(trees.stack([policy.weights]), number, sample)
 
+    def play_all(self, policies: list[Policy]) -> Episodes:
+        """As `eval` does. One that predicts is followed as it was given, chances and all."""
+        each = [self.play(p, i, self.how.sample or p.predicts) for i, p in enumerate(policies)]
+        return functools.reduce(functools.partial(Episodes.joined, axis=0), each)
+
     def play_at_random(self) -> Episodes:
         """On the host."""
         actions, rng = self.source.spaces.actions, np.random.default_rng(self.how.seed)

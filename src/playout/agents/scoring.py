@@ -1,6 +1,5 @@
 """Scores saved policies of any kind: on episodes, and exactly where the model is known."""
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 from playout.agents import sweeps
 from playout.agents.ground import Ground, baseline_of
 from playout.agents.imitation import files
-from playout.control.evaluation import Episodes
 from playout.control.policy import Policy
 from playout.runs.config import Evaluation
 from playout.runs.job import Exact, Score
@@ -31,16 +29,15 @@ def score(
     policies: list[Policy], ground: Ground, how: Evaluation, record: Any = None, against: Any = None
 ) -> Score:
     first, file = policies[0], None if record is None else files.require_free(record)
-    ground, sample = ground.varied(how.randomise), how.sample or first.predicts
+    ground = ground.varied(how.randomise)
     swept = sweeps.ranges_to_sweep(how.sweep, ground.ranges)
     with ground.opened(first, how, len(policies), recording=file is not None) as court:
         controller = None if against is None else baseline_of(court.source, first, against)
-        each = [court.play(policy, i, sample) for i, policy in enumerate(policies)]
+        played = court.play_all(policies)
         if file is not None:
             files.write(file, court.player.demonstrations(0), court.source.spaces)
         model = court.source.model if _has_table(first) else None
-        exact = _exact(policies, model, sample) if model else None
-    played = functools.reduce(functools.partial(Episodes.joined, axis=0), each)
+        exact = _exact(policies, model, how.sample or first.predicts) if model else None
     more: dict[str, Any] = {"exact": exact}
     if controller:
         with ground.opened(first, how, controller=controller) as court:

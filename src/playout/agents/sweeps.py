@@ -1,7 +1,6 @@
 """A policy's score as one parameter moves through its range in training, and well beyond."""
 
 import dataclasses
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,8 +80,7 @@ def sweep(
         wider = dataclasses.replace(ground, ranges={**ground.ranges, one.name: one})
         more = dataclasses.replace(how, episodes=how.episodes * len(one.levels))
         with wider.opened(first, more, len(policies)) as court:
-            each = [court.play(policy, i, how.sample) for i, policy in enumerate(policies)]
-        played = functools.reduce(functools.partial(Episodes.joined, axis=0), each)
+            played = court.play_all(policies)
         found[one.name] = _points(one, ground.ranges.get(one.name), played, usual, floor)
     return found
 
