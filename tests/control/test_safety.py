@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from toys import Counter, assert_same_run, cli_json, learn, train
 
 import playout
-from playout.agents.constrained import ConstrainedJob
+from playout.agents.constrained_job import ConstrainedJob
 from playout.control.barrier import nearest_safe
 from playout.errors import PlayoutError
 

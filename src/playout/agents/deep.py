@@ -9,7 +9,8 @@ import jax
 
 from playout import agents
 from playout.agents import fine_tuning
-from playout.agents.constrained import ConstrainedJob, ConstrainedPPO
+from playout.agents.constrained import ConstrainedPPO
+from playout.agents.constrained_job import ConstrainedJob
 from playout.agents.ground import COMPILED_COPIES
 from playout.control import backend
 from playout.control.agent import Agent

@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from playout.envs import applications, atari, copying, vector, workers
+from playout.envs import applications, atari, copying, timing, vector, workers
 from playout.envs.copying import Maker
 from playout.envs.host import Copies, HostEnvs, spaces_of
 from playout.errors import PlayoutError, describe, unknown
@@ -117,7 +117,7 @@ class HostSource:
         make = functools.partial(_wrapped, self.wrapper, self.make) if self.wrapper else self.make
         if worker_count is None:
             with contextlib.closing(Copies([code.call(make)], self.spaces)) as scratch:
-                chosen = workers.workers_worth_starting(scratch, count, steps, guard)
+                chosen = timing.workers_worth_starting(scratch, count, steps, guard)
             # One that cannot travel to a worker, or be built there, still trains here.
             with contextlib.suppress(PlayoutError):
                 return self._spread(make, count, chosen)
