@@ -62,8 +62,8 @@ class Randomised(Wrapped):
     def _sensed(self, key: jax.Array, step: Step, state: State) -> Step:
         if "sensor_noise" not in self.ranges:
             return step._replace(state=state)
-        parts, size = self.spaces.observations, self.ranges["sensor_noise"]
-        scale = size.at(state.places[list(self.ranges).index(size.name)])
+        parts = self.spaces.observations
+        scale = drawing.disturbance(self.ranges, "sensor_noise", state.places)
         values = [jnp.asarray(part.pick(step.observation)) for part in parts]
         for i in drawing.noisy_parts(self.spaces):
             noise = jax.random.normal(jax.random.fold_in(key, i), parts[i].shape)

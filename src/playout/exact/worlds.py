@@ -21,14 +21,9 @@ class GridSettings:
     hole_reward: float = setting(-100.0, "instead, for H (the end) or C (back to the start)")
 
 
-def map_rows(text: str) -> list[tuple[int, str]]:
-    """Line numbers and cells, without blank lines or the spaces between cells."""
-    lines = enumerate(text.upper().splitlines(), 1)
-    return [(number, row) for number, line in lines if (row := "".join(line.split()))]
-
-
 def grid(text: str, settings: GridSettings) -> dict[str, Any]:
-    rows = map_rows(text)
+    lines = enumerate(text.upper().splitlines(), 1)
+    rows = [(number, row) for number, line in lines if (row := "".join(line.split()))]
     for number, row in rows:
         for stray in sorted(set(row) - set(SYMBOLS))[:1]:
             raise PlayoutError(f"Line {number} of the map has {stray!r}. Cells are: {LEGEND}.")

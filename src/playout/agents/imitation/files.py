@@ -21,8 +21,8 @@ from playout.agents.imitation.naming import (
 from playout.control.demonstrations import Demonstrations
 from playout.envs.parts import Part
 from playout.envs.spaces import Spaces
-from playout.errors import PlayoutError, describe
-from playout.runs.files import replace_file
+from playout.errors import PlayoutError, describe, require_extra
+from playout.runs.files import write_file
 from playout.runs.machine import require_memory
 
 
@@ -34,17 +34,14 @@ def absolute(where: str | os.PathLike[str]) -> str:
 
 
 def read(source: Any, spaces: Spaces) -> Demonstrations:
-    if isinstance(source, str) and Path(source).is_dir():
-        return _from_arrays(_minari(Path(source), spaces), source, spaces)
-    if isinstance(source, str) and Path(source).suffix.lower() == ".npz":
-        return _from_arrays(_npz(Path(source), spaces), source, spaces)
-    if isinstance(source, str) and Path(source).suffix.lower() in (
-        ".pkl",
-        ".pickle",
-        ".pt",
-        ".npy",
-    ):
-        raise PlayoutError(f"Save {source} as npz or CSV, with `observations` and `actions`.")
+    if isinstance(source, str):
+        path = Path(source)
+        if path.is_dir():
+            return _from_arrays(_minari(path, spaces), source, spaces)
+        if path.suffix.lower() == ".npz":
+            return _from_arrays(_npz(path, spaces), source, spaces)
+        if path.suffix.lower() in (".pkl", ".pickle", ".pt", ".npy"):
+            raise PlayoutError(f"Save {source} as npz or CSV, with `observations` and `actions`.")
     if isinstance(source, Mapping):
         return _from_arrays(source, "The demonstrations", spaces)
 
@@ -72,10 +69,7 @@ def write(path: Path, shown: Demonstrations, spaces: Spaces) -> None:
     packed = io.BytesIO()
     arrays: dict[str, Any] = {spelt(*key): x for key, x in columns_of(shown, spaces).items()}
     np.savez_compressed(packed, **arrays)
-    try:
-        replace_file(path, packed.getvalue())
-    except OSError as error:
-        raise PlayoutError(f"Cannot write {path}: {error.strerror}.") from error
+    write_file(path, packed.getvalue())
 
 
 def _npz(path: Path, spaces: Spaces) -> dict[str, np.ndarray]:
@@ -103,9 +97,10 @@ def _minari(folder: Path, spaces: Spaces) -> dict[str, np.ndarray]:
         raise PlayoutError(
             f"{folder} is a folder, but no Minari data set: it has no metadata.json."
         )
-    try:
-        from minari.dataset.minari_storage import MinariStorage
+    require_extra("Minari", "minari", "minari")
+    from minari.dataset.minari_storage import MinariStorage
 
+    try:
         # Without its spaces Minari would make the environment, and so run code that the file names.
         if (
             not {"observation_space", "action_space"}
@@ -131,8 +126,6 @@ def _minari(folder: Path, spaces: Spaces) -> dict[str, np.ndarray]:
         if spaces.masked and "action_mask" in (episodes[0]["infos"] or {}):
             arrays["mask"] = joined(lambda episode: episode["infos"]["action_mask"])
         return arrays
-    except ImportError as error:
-        raise PlayoutError('Minari needs an extra. In a clone: pip install ".[minari]"') from error
     except Exception as error:
         raise PlayoutError(
             f"Cannot read the Minari data set {folder}: {describe(error)}"

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -51,7 +52,7 @@ def configure(
 ) -> tuple[Any, Plan, dict[str, Any]]:
     plan = plan.or_steps(_default_steps(algorithm, source, setup))
     if isinstance(given.get("policy"), os.PathLike | str) and given["policy"] != "random":
-        given = {**given, "policy": os.path.abspath(given["policy"])}  # noqa: PTH100
+        given = {**given, "policy": str(Path(given["policy"]).expanduser().resolve())}
     settings = build(agents.settings_class(algorithm), preset | given)
     Layout(source.spaces)  # refuses spaces that no table can hold, before anything is sized
     steps = plan.steps or math.inf
