@@ -339,6 +339,6 @@ def update_many(
     """`contexts` is [rows, width]. The regressions are solved once, at the end."""
     for i in range(len(arms)):
         context = contexts[i : i + 1]
-        update(packed, seen, linear, context, arms[i], rewards[i], thens[i], belief, np.False_)
+        update(packed, seen, linear, context, arms[i], rewards[i], thens[i], belief, False)
     if contexts.shape[1]:
         regress(unpacked(packed), linear, -1)
