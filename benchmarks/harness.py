@@ -17,16 +17,25 @@ from platformdirs import user_cache_path
 
 HERE = Path(__file__).parent
 PEERS = user_cache_path("playout-peers")
-JAX = f"jax=={importlib.metadata.version('jax')}"  # peers get the same as ours
+# Peers get the same as ours.
+JAX = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "ml-dtypes")]
 REQUIREMENTS = {
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", JAX],
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", *JAX],
     "sb3": [
         *("stable-baselines3==2.9.*", "sb3-contrib==2.9.*", "sbx-rl==0.28.*", "torch==2.13.0"),
-        *("gymnasium[box2d]", "ale-py", "opencv-python-headless", JAX),
+        *("gymnasium[box2d]", "ale-py", "opencv-python-headless", *JAX),
     ],
     "trl": ["trl==1.21.*", "transformers==5.27.1", "torch==2.13.0"],
     "exact": ["quantecon>=0.11", "mabwiser==2.7.*"],
-    "spiel": ["open-spiel==2.0.*", "flax", "optax", "chex", "orbax-checkpoint", "flatbuffers", JAX],
+    "spiel": [
+        "open-spiel==2.0.*",
+        "flax",
+        "optax",
+        "chex",
+        "orbax-checkpoint",
+        "flatbuffers",
+        *JAX,
+    ],
 }
 
 

@@ -14,6 +14,7 @@ from toys import Counter, assert_same_run, cli_json, command, logged_rows, train
 
 import playout
 
+pytestmark = pytest.mark.optimised
 TRAIN = ("train", "ppo", "CartPole-v1", "--no-preset", "--epochs", 4, "--steps", 2048 * 250)
 # The command, with checkpoints so frequent that a kill often lands inside one.
 EAGER = (
@@ -24,7 +25,9 @@ EAGER = (
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    return cli_json(*TRAIN, "--out", tmp_path_factory.mktemp("unbroken"))["run"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("XLA_FLAGS")
+        return cli_json(*TRAIN, "--out", tmp_path_factory.mktemp("unbroken"))["run"]
 
 
 def interrupt(words, rows, number):
