@@ -10,7 +10,6 @@ from harness import HERE, playout_command, run, run_parts, table
 UNSEEN = "mass=1.31:1.45", "friction=0.28:0.34", "action_delay=3"
 MILD = "strength=0.85:1.15", "push=0:0.3", "sensor_noise=0:0.02"  # within training's ranges
 WORLDS = {"unseen": UNSEEN, "unseen, mild": UNSEEN + MILD, "heavy and late": UNSEEN[::2] + MILD}
-LOOSEN = "--entropy-weight", 0.03, "--learning-rate", 1e-3  # a copy is too sure to explore
 
 
 def trained(results, args, name, *words):
@@ -66,7 +65,7 @@ def driving(name):
     def part(results, args, scratch):
         driver = f"playout.apps.driving:{name.lower()}_driver"
         copy = trained(results, args, f"{name}Copy", "dagger", name, "--expert", driver)
-        folder = trained(results, args, name, "ppo", name, "--init", copy, *LOOSEN)
+        folder = trained(results, args, name, "ppo", name, "--init", copy)
         judged(results, args, folder, "highway-env", 500, "--against", "baseline")
 
     return part

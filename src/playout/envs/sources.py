@@ -187,12 +187,9 @@ def resolve(env: Any, twins: bool = True) -> Source:
     if atari.is_game(game := env.removeprefix("ale_py:")):
         return AtariSource(game)
     if code.is_code(env):
-        name = code.absolute(env)
-        where, _, attribute = name.rpartition(":")
-        module = code.load_module(where)
-        if attribute in gymnasium.registry and not hasattr(module, attribute):
-            return _from_id(attribute, name)  # the import has registered it
-        return _from_object(code.attribute(module, where, attribute), attribute, name)
+        name, thing = code.absolute(env), code.load(env, gymnasium.registry)
+        label = name.rpartition(":")[2]
+        return _from_id(label, name) if type(thing) is str else _from_object(thing, label, name)
     if env in applications.NAMES:
         return _from_object(applications.maker(env, training=twins), env, env)
     if env in MINATAR:

@@ -32,8 +32,7 @@ def _named(name: str) -> Any:
     if name in PROBLEMS:
         return getattr(textbook, name.replace("-", "_"))()
     if code.is_code(name):
-        where, _, attribute = code.absolute(name).rpartition(":")
-        thing = code.attribute(code.load_module(where), where, attribute)
+        thing = code.load(name)
         return code.call(thing) if callable(thing) else thing
     import gymnasium
 

@@ -63,13 +63,14 @@ def method(algorithm: str) -> Any:
 
 def loaded(env: Any) -> Any:
     """What `file.py:Name` names. All else stays as it is, such as an id that the file registers."""
+    import gymnasium
+
     from playout.control import backend
 
     if not (isinstance(env, str) and code.is_code(env)):
         return env
     backend.configure()  # before the user's code can start JAX
-    where, _, name = code.absolute(env).rpartition(":")
-    return getattr(code.load_module(where), name, env)
+    return env if isinstance(thing := code.load(env, gymnasium.registry), str) else thing
 
 
 def has_rules(made: Any) -> bool:

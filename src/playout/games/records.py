@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from playout.errors import PlayoutError, require_extra
-from playout.runs.reading import read_bytes, read_text
-from playout.runs.tables import HEADER_WITHIN, WORKBOOKS, Table
+from playout.runs.reading import WORKBOOKS, kind_of_file, read_bytes, read_text
+from playout.runs.tables import HEADER_WITHIN, Table
 
 RESULTS = {"1-0": 1.0, "0-1": -1.0, "1/2-1/2": 0.0, "½-½": 0.0, "*": None}
 COLUMN_RESULTS = RESULTS | {"1": 1.0, "0": 0.0, "-1": -1.0, "": None}
@@ -38,21 +38,17 @@ def read(source: Any, label: str, actions: int) -> list[Record]:
     files = [path := Path(source).expanduser()]
     if path.is_dir():
         found = sorted(path.rglob("*"))
-        files = [f for f in found if _suffix(f) in FORMATS]  # beside which, text is a README
-        files = files or [f for f in found if _suffix(f) in LISTS]
+        files = [f for f in found if kind_of_file(f) in FORMATS]  # beside which, text is a README
+        files = files or [f for f in found if kind_of_file(f) in LISTS]
     records: list[Record] = []
     for file in files:
-        if (suffix := _suffix(file)) not in FORMATS:
+        if (suffix := kind_of_file(file)) not in FORMATS:
             records += _lists(file, actions)
         elif label != FORMATS[suffix]:
             raise PlayoutError(f"{file} holds games of {FORMATS[suffix]}, not of {label}.")
         else:
             records += _pgn(file) if suffix == ".pgn" else _sgf(file)
     return records
-
-
-def _suffix(file: Path) -> str:
-    return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
 def _listed(where: str, moves: list[Any]) -> Record:
@@ -79,7 +75,7 @@ def _written(where: str, moves: Any, result: Any, actions: int) -> Record:
 
 def _lists(file: Path, actions: int) -> Iterator[Record]:
     """A game on each line, or in each row under the headings `moves` and perhaps `result`."""
-    lines = ["moves"] if _suffix(file) in WORKBOOKS else read_text(file).splitlines()
+    lines = ["moves"] if kind_of_file(file) in WORKBOOKS else read_text(file).splitlines()
     heading = re.compile(r"""(?i)([^#{].*?[,;|\t])?[\s"]*moves[\s"]*([,;|\t]|$)""")
     if any(map(heading.match, lines[:HEADER_WITHIN])):
         table = Table(file, {"moves": ["moves"]}, {"result": ["result"]})

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from playout.errors import PlayoutError, describe
-from playout.runs.reading import read_bytes
+from playout.runs.reading import WORKBOOKS, kind_of_file, read_bytes
 
 Record = tuple[str, dict[str, Any]]
 HUB = "hf:"
-TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
+TABLES = (".csv", ".tsv", *WORKBOOKS)
 BETWEEN_ROWS = re.compile(r"[\s,\[\]\ufeff]*")  # so that an array reads as lines do
 TURNS_IN_A_CELL = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)\b""")
 # A string or a closing brace, and any gap before the next item where NumPy has left out a comma.
@@ -41,7 +41,7 @@ def read(source: Any, headings: Collection[str]) -> list[Record]:
         records = _numbered(label, source)
     else:
         path = Path(label).expanduser()
-        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        suffix = kind_of_file(path)
         if label.startswith(HUB) or path.is_dir():
             records = _numbered(label, _data_set(label))
         elif suffix == ".parquet":

@@ -43,10 +43,8 @@ def drawable(env: Any) -> Iterator[sources.Source]:
         os.environ.setdefault(
             "MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
         )
-    thing = env
-    if isinstance(env, str) and code.is_code(env):
-        where, _, name = code.absolute(env).rpartition(":")
-        thing = getattr(code.load_module(where), name, name)
+    is_code = isinstance(env, str) and code.is_code(env)
+    thing = code.load(env, gymnasium.registry) if is_code else env
     if isinstance(thing, str) and thing in gymnasium.registry and not atari.is_game(thing):
         thing = functools.partial(gymnasium.make, thing, disable_env_checker=True)
     for mode in ("rgb_array", "ansi") if sources.is_recipe(thing) else ():

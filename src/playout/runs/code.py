@@ -10,7 +10,7 @@ import secrets
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -34,7 +34,17 @@ def absolute(name: str) -> str:
     return f"{file.resolve()}:{attribute}" if file.is_file() else name
 
 
-def load_module(where: str) -> ModuleType:
+def load(name: str, ids: Container[str] = ()) -> Any:
+    """What a name that is code stands for: an attribute, or an id that its import put in `ids`."""
+    where, _, inside = absolute(name).rpartition(":")
+    module = _load_module(where)
+    if not (hasattr(module, inside) or inside in ids):
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise unknown(f"name in {where}:", inside, public)
+    return getattr(module, inside, inside)
+
+
+def _load_module(where: str) -> ModuleType:
     """Imports a file or a module. A file sees its neighbours, as it would if run as a script."""
     is_file = where.endswith(".py")
     if is_file and not Path(where).is_file():
@@ -63,13 +73,6 @@ def _load_file(path: str) -> ModuleType:
     return sys.modules[name]
 
 
-def attribute(module: ModuleType, where: str, name: str) -> Any:
-    if not hasattr(module, name):
-        public = [known for known in vars(module) if not known.startswith("_")]
-        raise unknown(f"name in {where}:", name, public)
-    return getattr(module, name)
-
-
 def given(setting: str, value: Any) -> Given:
     """The function or class that a setting is, or names."""
     if isinstance(value, Given):
@@ -78,9 +81,7 @@ def given(setting: str, value: Any) -> Given:
     if isinstance(value, str):
         if not is_code(value):
             raise PlayoutError(f"Give the {setting} as file.py:Name or module:Name, not {value!r}.")
-        name = absolute(value)
-        where, _, inside = name.rpartition(":")
-        value = attribute(load_module(where), where, inside)
+        name, value = absolute(value), load(value)
     if not callable(value):
         raise PlayoutError(f"The {setting} must be a function or a class, not {value!r}.")
     return Given(value, name)

@@ -12,6 +12,7 @@ from bs4.dammit import UnicodeDammit
 from playout.errors import PlayoutError
 
 MAX_BYTES = 2**32
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def heading_key(heading: Any) -> str:
@@ -21,6 +22,11 @@ def heading_key(heading: Any) -> str:
     """
     plain = unicodedata.normalize("NFKC", str(heading or "")).casefold()
     return re.sub(r"(?<=\w)\s*(?!\[\d+\]\s*$)[(\[].*[)\]]\s*$|[\W_]+", "", plain)
+
+
+def kind_of_file(path: Path) -> str:
+    """Its ending in lower case, before any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_text(path: Path) -> str:

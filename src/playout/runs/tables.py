@@ -16,12 +16,11 @@ from python_calamine import CalamineWorkbook
 from playout.errors import PlayoutError
 from playout.runs.files import write_file
 from playout.runs.numbers import NumberStyle
-from playout.runs.reading import heading_key, read_bytes, read_text
+from playout.runs.reading import WORKBOOKS, heading_key, read_bytes, read_text
 from playout.runs.spelling import FORMULA, clean_names, name_keys
 
 HEADER_WITHIN = 100  # rows
 QUOTED = r'"(?:[^"]|"")*+"'
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1", "x"), True)
 TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "0", ""), False)
 
@@ -195,7 +194,9 @@ class Table:
         try:  # Polars's own route to this reader rounds numbers below a header to nine places
             book = CalamineWorkbook.from_filelike(content)
             sheets = {
-                n: book.get_sheet_by_name(n).to_python(skip_empty_area=False)
+                n: book.get_sheet_by_name(n, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for n in book.sheet_names
             }
         except Exception as error:
