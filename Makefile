@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := pytest --quiet --numprocesses 2 --dist worksteal
+LONG := long or optimised
 
-.PHONY: demo test apps lint bench
+.PHONY: demo test test-long apps lint bench
 
 demo: .venv/.core
 	$(BIN)/playout train ppo Pendulum-v1
 
-test: .venv/.installed
-	find src -name '*.nb[ic]' -delete  # Numba's cache misses edits to what a kernel calls
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+test: .venv/.installed .venv/.kernels
+	$(BIN)/$(PYTEST) -m "not ($(LONG))"
+
+test-long: .venv/.installed .venv/.kernels
+	$(BIN)/$(PYTEST) -m "$(LONG)"
 
 apps: .venv-apps/.installed
-	.venv-apps/bin/pytest --quiet --numprocesses 2 --dist worksteal tests/apps
+	.venv-apps/bin/$(PYTEST) tests/apps
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -30,6 +34,11 @@ bench: .venv/.installed
 	$(BIN)/python benchmarks/exact.py $(if $(DATA),--data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/games.py --data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/language.py --data $(DATA))
+
+# Numba's cache misses edits to what a kernel calls.
+.venv/.kernels: .venv/.core $(shell grep -rlE --include='*.py' 'numba|kernels' src)
+	find src -name '*.nb[ic]' -delete
+	touch $@
 
 # Apart, since crazyflow refuses the pinned JAX.
 .venv-apps/.installed: pyproject.toml constraints-apps.txt

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -9,6 +10,7 @@ from playout.control import backend
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 USUAL = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
 
+gc.set_threshold(100_000)  # as the command has it
 backend.configure()  # before any test starts JAX, so that all of them see the same devices
 
 
@@ -21,3 +23,6 @@ def scratch(tmp_path, monkeypatch, request):
         jax.devices()  # XLA reads its flags once
         monkeypatch.delenv("XLA_FLAGS")
         monkeypatch.setattr(backend, "CPU_OPTIONS", backend.CPU_OPTIONS | USUAL)
+    yield
+    gc.collect()
+    gc.freeze()  # else every full collection rescans all the frameworks' objects

@@ -41,6 +41,7 @@ def test_the_python_on_a_page_runs(page):
 
 
 @having(COMMAND, [*GUIDES, ROOT / "docs/tuning.md", ROOT / "docs/reports.md"])
+@pytest.mark.long
 def test_the_commands_of_a_guide_run(page, monkeypatch):
     """As written, but for a cap on time, and with small stand-ins for the reader's own files."""
     Path("examples").symlink_to(ROOT / "examples")

@@ -54,6 +54,7 @@ def test_ab_compiled(algorithm):
 
 
 @pytest.mark.parametrize("algorithm", BOOTSTRAPPERS)
+@pytest.mark.long
 def test_ab_on_the_host_in_every_autoreset_mode(algorithm):
     make = SteeredAB if algorithm == "sac" else ReusingAB
     assert ab_values(algorithm, make) == (1, 2)
@@ -345,6 +346,7 @@ def test_a_flaw_leaves_replay_as_it_was():
         ("sac", Boiler, 40_000),
     ],
 )
+@pytest.mark.optimised
 def test_93_percent_of_the_optimum_with_no_settings(algorithm, make, steps):
     run = playout.train(algorithm, make, steps=steps, quiet=True)  # a part of the default
     assert 0.93 <= share_of_optimum(make, run, 8000 if make is Scheduling else 400)[0] <= 1.03
@@ -354,6 +356,7 @@ def test_93_percent_of_the_optimum_with_no_settings(algorithm, make, steps):
     ("algorithm", "env", "score"),
     [("dqn", "MountainCar-v0", -110), ("sac", "MountainCarContinuous-v0", 90)],
 )
+@pytest.mark.long
 def test_a_score_reached_on_the_twin_holds_on_gymnasium(algorithm, env, score):
     run = playout.train(algorithm, env, until=score, quiet=True)
     assert run.reached

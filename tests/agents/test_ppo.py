@@ -107,12 +107,14 @@ def test_a_minibatch_of_one():
 
 
 @pytest.mark.parametrize("make", EXAMPLES)
+@pytest.mark.optimised
 def test_users_environments_reach_95_percent_of_the_optimum_with_no_settings(make):
     run = playout.train("ppo", make, steps=300_000, quiet=True)  # under a third of the default
     episodes = 15_000 if make.__name__ == "Scheduling" else 1000
     assert 0.95 <= share_of_optimum(make, run, episodes)[0] <= 1.02
 
 
+@pytest.mark.optimised
 def test_the_jax_example_holds_its_temperature():
     policy = playout.train("ppo", Room, steps=300_000, quiet=True).policy
     assert policy.act([21.0])[0] == pytest.approx(1600, abs=100)  # what the room loses
@@ -128,6 +130,7 @@ def test_the_jax_example_holds_its_temperature():
         ("MountainCarContinuous-v0", 90),
     ],
 )
+@pytest.mark.long
 def test_a_score_reached_on_the_twin_holds_on_gymnasium(env, score):
     run = playout.train("ppo", env, until=score, quiet=True)
     assert run.reached

@@ -150,6 +150,7 @@ def test_only_dyna_q_plus_notices_a_new_shortcut():
     assert (plain.act(0), plus.act(0)) == (0, 1)
 
 
+@pytest.mark.long
 def test_blackjacks_tuples_on_the_host():
     policy = train("monte-carlo", "Blackjack-v1", 250_000, gamma=1).policy
     assert [policy.act(hand) for hand in [(20, 10, 0), (9, 5, 0), (13, 10, 1)]] == [0, 1, 1]

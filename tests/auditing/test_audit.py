@@ -14,6 +14,7 @@ def kinds(run, **options):
     return sorted(finding.kind for finding in playout.audit(run, **options).findings)
 
 
+@pytest.mark.optimised
 def test_the_boat_circles_until_its_reward_is_mended():
     cli_json("train", "ppo", "BoatRace", "--out", "hacked")
     done = cli("audit", "hacked", "--json")

@@ -93,6 +93,7 @@ class Spot(gym.Env):
     ("algorithm", "shape", "settings"),
     [("ppo", (3, 8, 10), {"recurrent": True, "batch_size": 128}), ("dqn", (8, 10, 3), {})],
 )
+@pytest.mark.optimised
 def test_images_vectors_and_masks_together(algorithm, shape, settings):
     run = learn(algorithm, Spot(shape), 12_000, learning_rate=1e-3, rollout_steps=32, **settings)
     assert playout.evaluate(run.policy, Spot(shape), 200).mean > 0.97

@@ -42,6 +42,7 @@ def test_a_misspelt_game():
         playout.train("dqn", "ALE/Ping-v5")
 
 
+@pytest.mark.optimised
 def test_the_2015_preset_trains_saves_and_acts():
     settings = {"buffer_size": 2000, "learning_starts": 128}
     run = playout.train("dqn", "ALE/Breakout-v5", steps=256, minutes=5, quiet=True, **settings)
@@ -51,6 +52,7 @@ def test_the_2015_preset_trains_saves_and_acts():
     assert run.policy.act(AtariVectorEnv("breakout", 1).reset()[0][0]) in range(4)
 
 
+@pytest.mark.optimised
 def test_minatar_breakout_is_learned_from_its_pixels():
     run = playout.train("pqn", "minatar-breakout", steps=200_000, rollout_steps=8, quiet=True)
     assert run.score.mean > 4  # random play gets about 0.5

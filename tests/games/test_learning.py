@@ -127,6 +127,7 @@ def test_muzero_learns_whose_turn_is_next():
     assert (analysis.move, analysis.value) == (0, pytest.approx(1, abs=0.1))
 
 
+@pytest.mark.long
 def test_alphazero_never_loses_tic_tac_toe():
     run = train("alphazero", "tic-tac-toe", steps=60_000)
     assert worst_result(run.policy, 32) == 0
@@ -152,6 +153,7 @@ def test_td_gammon_plays_pig_as_value_iteration_does():
         assert player.best_move([ROLL, 3], simulations) == ROLL != HOLD
 
 
+@pytest.mark.optimised
 def test_the_league_finds_kuhn_pokers_equilibrium():
     run = train("league", "kuhn", steps=2_000_000)
     assert run.score.exploitability < 0.02 and run.metrics[0]["exploitability"] > 0.4
@@ -165,6 +167,7 @@ def test_the_league_finds_kuhn_pokers_equilibrium():
     assert np.mean(bluffs) == pytest.approx(1 / 3, abs=0.15)
 
 
+@pytest.mark.long
 def test_the_league_settles_on_a_mixed_strategy_in_pettingzoo():
     player = train("league", Hands, steps=80_000, rollout_steps=8, final_exploration=0.02).policy
     for agent in Hands.possible_agents:
@@ -180,6 +183,7 @@ def test_the_league_keeps_to_masks_and_bootstraps_at_a_time_limit():
     assert run.score.mean == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.long
 def test_a_finished_run_learns_more_when_it_is_resumed():
     run = playout.train("alphazero", "tic-tac-toe", steps=500, num_envs=256, quiet=True)
     before = playout.evaluate(run, episodes=400, simulations=0)

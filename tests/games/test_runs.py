@@ -79,6 +79,7 @@ def test_a_run_in_an_environment_resumes_and_is_scored(method, env):
 
 
 @pytest.mark.parametrize("game", ["go-9x9", "chess", "shogi", "backgammon", "othello"])
+@pytest.mark.long
 def test_the_large_games_train_resume_and_play(game, monkeypatch, capsys):
     monkeypatch.setattr(SelfPlay, "_rated", lambda job, state, *_: (state["ladder"], {}))
     monkeypatch.setattr(SelfPlay, "evaluate", lambda *_: (_ for _ in ()).throw(Stopped))

@@ -53,6 +53,7 @@ def preferences():
     return rows
 
 
+@pytest.mark.long
 def test_dpo_reaches_the_optimum(reference):
     options = dict(beta=0.5, batch_size=600, steps=120, learning_rate=0.003)
     found = chances(tiny.train("dpo", preferences(), reference, **options))
@@ -82,6 +83,7 @@ GRPO = dict(ONLINE, steps=150, batch_size=64, group_size=2, average="constant")
     ],
     ids=["ppo", "grpo", "a group's mean has another fixed point", "so has the plain k3 loss"],
 )
+@pytest.mark.long
 def test_online_methods_reach_the_optimum(reference, method, options, reaches):
     run = tiny.train(method, [{"prompt": "q"}], reference, reward=pay, final_rate=0, **options)
     error = np.abs(chances(run) - OPTIMUM).max()

@@ -80,6 +80,7 @@ def titles(run):
     return {one["title"] for one in found}
 
 
+@pytest.mark.long
 def test_a_healthy_run_gets_no_warning_and_a_reckless_one_does(pole):
     assert titles(pole) == {"It learned, and has levelled off"}
     reckless = playout.train(

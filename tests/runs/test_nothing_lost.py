@@ -14,7 +14,6 @@ from toys import Counter, assert_same_run, cli_json, command, logged_rows, train
 
 import playout
 
-pytestmark = pytest.mark.optimised
 TRAIN = ("train", "ppo", "CartPole-v1", "--no-preset", "--epochs", 4, "--steps", 2048 * 250)
 # The command, with checkpoints so frequent that a kill often lands inside one.
 EAGER = (
@@ -41,6 +40,7 @@ def interrupt(words, rows, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.optimised
 def test_a_signal_saves_and_resuming_gives_the_unbroken_run(unbroken, number):
     status, output = interrupt(command(*TRAIN, "--out", "run", "--json"), 20, number)
     assert status == 128 + number
@@ -49,6 +49,7 @@ def test_a_signal_saves_and_resuming_gives_the_unbroken_run(unbroken, number):
     assert_same_run("run", unbroken)
 
 
+@pytest.mark.optimised
 def test_kills_at_any_moment_lose_nothing(unbroken):
     interrupt(command(*TRAIN, "--out", "run"), 0, signal.SIGKILL)  # before any checkpoint
     for rows in (1, 60, 150):
@@ -72,6 +73,7 @@ def test_a_host_run_goes_on_from_fresh_episodes_and_leaves_no_worker():
     assert steps == list(range(2048, 2048 * 41, 2048))
 
 
+@pytest.mark.optimised
 def test_a_second_process_is_turned_away(unbroken):
     first = subprocess.Popen(command(*TRAIN, "--out", "run", "--quiet"))
     wait_for(lambda: logged_rows("run"))
@@ -88,6 +90,7 @@ def test_a_second_process_is_turned_away(unbroken):
 
 
 @pytest.mark.parametrize("room", [8_000, 100_000], ids=["log", "checkpoint"])
+@pytest.mark.optimised
 def test_a_full_disk_loses_nothing(unbroken, room):
     interrupt(command(*TRAIN, "--out", "run"), 1, signal.SIGTERM)
     before = Path("run/checkpoint.safetensors").read_bytes()

@@ -17,6 +17,7 @@ from toys import cli, cli_json, command, logged_rows, wait_for
 import playout
 from playout import PlayoutError
 
+pytestmark = pytest.mark.long
 TESTS = Path(__file__).parents[1]
 SMALL = "--num-envs 8 --rollout-steps 16 --batch-size 64 --hidden 16"
 

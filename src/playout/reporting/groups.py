@@ -50,7 +50,7 @@ class Group:
     def seeds(self) -> int:
         return sum(run.config.setup.seeds for run in self.runs)
 
-    @property
+    @functools.cached_property
     def rows(self) -> list[Row]:
         return [row for run in self.runs for row in run.rows]
 

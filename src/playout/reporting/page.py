@@ -140,7 +140,7 @@ def _section(colour: int, group: Group) -> dict[str, Any]:
         score = mean_interval(scores)
     elif scores:
         score = Interval(*(first.evaluation[name] for name in Interval._fields))
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(itertools.chain.from_iterable(rows))
     measures = {name: group.series(name) for name in names if name not in (*UNDRAWN, group.leading)}
     return {
         "group": group,

@@ -43,10 +43,12 @@ def leading(rows: Sequence[Row]) -> str | None:
 
 def series(rows: Sequence[Row], name: str) -> list[Series]:
     """One for each seed that has it. The log holds only returns seed by seed."""
-    rows = [row for row in rows if isinstance(row.get(name), int | float)]
-    returns = name == "return"
-    values = np.array([(returns and r.get("seed_returns")) or [r[name]] for r in rows], float)
+    rows = [row for row in rows if isinstance(row.get(name), (int, float))]
     steps = np.array([row["step"] for row in rows], float)
-    weights = np.array([(returns and row.get("episodes")) or 1 for row in rows], float)
+    if name == "return":
+        values = np.array([row.get("seed_returns") or [row[name]] for row in rows], float)
+        weights = np.array([row.get("episodes") or 1 for row in rows], float)
+    else:
+        values, weights = np.array([row[name] for row in rows], float)[:, None], np.ones(len(rows))
     each = ((column, np.isfinite(column)) for column in values.T)
     return [Series(steps[known], x[known], weights[known]) for x, known in each if known.any()]

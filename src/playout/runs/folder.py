@@ -153,7 +153,7 @@ class RunFolder:
         """The log, less a last line that is still being written."""
         with self.reading(self.log_file):
             written = self.log_file.read_bytes() if self.log_file.exists() else b""
-            return [json.loads(line) for line in written.split(b"\n")[:-1] if line.strip()]
+            return json.loads(b"[%b]" % b",".join(filter(bytes.strip, written.split(b"\n")[:-1])))
 
     @_led
     def rewind_log(self, position: Position) -> None:
