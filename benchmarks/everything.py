@@ -6,6 +6,7 @@ A floor is the part of the work that is not ours, such as the environment's own 
 import argparse
 import contextlib
 import csv
+import functools
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ import timeit
 from pathlib import Path
 
 import gymnasium
+import jax
 import numpy as np
 from harness import HERE, compile_our_bytecode, flags, table
 
@@ -37,6 +39,20 @@ def stepping(env, steps, draw=False):
             env.render()
 
 
+def multiplying(folder, rows):
+    """As many multiplications as training that policy's network on so many rows, in large blocks."""
+    weights = sum(map(np.size, jax.tree.leaves(playout.load(folder).weights.networks)))
+    square = jax.numpy.ones((1024, 1024))
+    for _ in range(round(3 * weights * rows / 1024**3)):
+        (square @ square).block_until_ready()
+
+
+def drawing(count):
+    rng = np.random.default_rng(0)
+    for _ in range(count // 10**6):
+        rng.random(10**6)
+
+
 def written(name, header, columns):
     with Path(name).open("w", newline="") as file:
         csv.writer(file).writerows([header.split(), *zip(*columns, strict=True)])
@@ -55,18 +71,35 @@ def run(name, algorithm="ppo", env=ENV, **settings):
     return name
 
 
-def training(algorithm, env, **fixed):
+def learning(steps):
+    folder = next(Path("runs").iterdir())
+    multiplying(folder, steps * playout.load(folder).agent.reuse)
+
+
+def searching(moves):
+    """The network's share of self-play, in one batch a simulation."""
+    player = playout.load(next(Path("runs").iterdir()))
+    boards = np.repeat(player.rules.first.observation, 256, axis=0)
+    for _ in range(moves * player.brain.settings.simulations // len(boards)):
+        player.brain.predict(player.weights, boards)
+
+
+def training(algorithm, env, floor, **fixed):
     def work(steps):
         words = ["train", algorithm, env, "--steps", steps, *flags(**fixed)]
-        peer = fixed.get("engine") and (lambda: stepping(env, steps))
-        return words, lambda: playout.train(algorithm, env, steps=steps, **fixed, **QUIET), peer
+        function = functools.partial(playout.train, algorithm, env, steps=steps, **fixed, **QUIET)
+        return words, function, lambda: floor(steps)
 
     return work
 
 
+def copying(folder):
+    shutil.copytree(folder, "runs/copy")
+
+
 def resuming(steps):
     name = run(f"resume{steps}", "dqn", steps=steps)
-    return ["resume", name], lambda: playout.resume(name, **QUIET), None
+    return ["resume", name], lambda: playout.resume(name, **QUIET), lambda: copying(name)
 
 
 def evaluating(count):
@@ -99,7 +132,12 @@ def checking(width):
 def tuning(trials):
     words = ["tune", "sarsa", "Taxi-v4", "--steps", 200_000, "--trials", trials, "--out", "runs/t"]
     options = dict(steps=200_000, trials=trials, out="runs/t", **QUIET)
-    return words, lambda: playout.tune("sarsa", "Taxi-v4", **options), None
+
+    def trainings():  # ten more confirm the winner
+        for _ in range(trials + 10):
+            playout.train("sarsa", "Taxi-v4", steps=200_000, **QUIET)
+
+    return words, lambda: playout.tune("sarsa", "Taxi-v4", **options), trainings
 
 
 def reporting(rows):
@@ -119,14 +157,20 @@ def watching(count):
 
 def exporting(width):
     name = run(f"wide{width}", hidden=(width, width), steps=256)
-    return ["export", name], lambda: playout.export(name), None
+    return ["export", name], lambda: playout.export(name), lambda: copying(name)
 
 
 def cloning(rows):
     seen = np.random.default_rng(0).uniform(-1, 1, (rows, 6)).round(4)
     header = " ".join(f"obs_{i}" for i in range(6)) + " action"
     name = written("shown.csv", header, [*seen.T, 2 * (seen[:, 5] > 0)])
-    return ["clone", name, ENV], lambda: playout.clone(name, ENV, **QUIET), reading(name)
+
+    def floor():
+        folder = next(Path("runs").iterdir())
+        last = (folder / "metrics.jsonl").read_text().splitlines()[-1]
+        multiplying(folder, json.loads(last)["step"])
+
+    return ["clone", name, ENV], lambda: playout.clone(name, ENV, **QUIET), floor
 
 
 def solving(states):
@@ -150,7 +194,7 @@ def simulating(runs):
     return (
         ["bandit", "simulate", "--runs", runs],
         lambda: playout.bandit.simulate(10, runs=runs),
-        None,
+        lambda: drawing(runs * 1000 * 10),  # one for each arm at each pull
     )
 
 
@@ -166,15 +210,15 @@ def tuning_a_model(rows):
 
 # name -> (what its size counts, the three sizes, the work)
 WORK = {
-    "train ppo": ("steps", (10_000, 200_000, 2_000_000), training("ppo", ENV)),
+    "train ppo": ("steps", (10_000, 200_000, 2_000_000), training("ppo", ENV, learning)),
     "train ppo, in Python": (
         "steps",
         (4096, 20_480, 204_800),
-        training("ppo", ENV, engine="gymnasium"),
+        training("ppo", ENV, functools.partial(stepping, ENV), engine="gymnasium"),
     ),
-    "train dqn": ("steps", (5000, 30_000, 300_000), training("dqn", ENV)),
-    "train sarsa": ("steps", (10**4, 2 * 10**6, 2 * 10**7), training("sarsa", "Taxi-v4")),
-    "train alphazero": ("moves", (1000, 4000, 40_000), training("alphazero", "hex")),
+    "train dqn": ("steps", (5000, 30_000, 300_000), training("dqn", ENV, learning)),
+    "train sarsa": ("steps", (10**4, 2 * 10**6, 2 * 10**7), training("sarsa", "Taxi-v4", drawing)),
+    "train alphazero": ("moves", (256, 1024, 10_240), training("alphazero", "hex", searching)),
     "resume": ("rows of replay", (5000, 20_000, 200_000), resuming),
     "clone": ("rows", (200, 20_000, 200_000), cloning),
     "eval": ("episodes", (10, 100, 1000), evaluating),
@@ -206,21 +250,42 @@ def command(words):
 
 
 def timed(function):
-    shutil.rmtree("runs", ignore_errors=True)
     began = time.perf_counter()
     function()
     return time.perf_counter() - began
 
 
-def acting():
+def afresh(measure, work):
+    shutil.rmtree("runs", ignore_errors=True)
+    return measure(work)
+
+
+def calls():
     import torch
     from stable_baselines3 import PPO
 
     torch.set_num_threads(1)
-    policy, peer, seen = playout.load(run("ppo")), PPO("MlpPolicy", ENV), np.zeros(6, np.float32)
-    calls = lambda: policy.act(seen), lambda: peer.predict(seen, deterministic=True)
-    ours, theirs = (1e3 * np.median(timeit.repeat(call, number=1000, repeat=7)) for call in calls)
-    return f"policy.act: {ours:.1f} us; sb3's predict: {theirs:.1f} us; {theirs / ours:.1f}x"
+    policy, peer = playout.load(run("ppo")), PPO("MlpPolicy", ENV)
+    one, many = np.zeros(6, np.float32), np.zeros((1000, 6), np.float32)
+    peer.save("peer")
+
+    def asking(method):
+        return torch.no_grad()(lambda: method(peer.policy.obs_to_tensor(one)[0]))
+
+    pairs = {
+        "act": (lambda: policy.act(one), lambda: peer.predict(one, deterministic=True)),
+        "value": (lambda: policy.value(one), asking(peer.policy.predict_values)),
+        "probabilities": (lambda: policy.probabilities(one), asking(peer.policy.get_distribution)),
+        "predict, 1,000 rows": (lambda: policy.predict(many), lambda: peer.predict(many)),
+        "load": (lambda: playout.load("ppo"), lambda: PPO.load("peer")),
+    }
+    rows = []
+    for name, pair in pairs.items():
+        number = 10 if name == "load" else 200
+        turns = [[timeit.timeit(call, number=number) for call in pair] for _ in range(15)]
+        ours, theirs = 1e6 * np.median(turns, axis=0) / number
+        rows.append([name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{theirs / ours:.1f}x"])
+    return table(["Call", "playout, µs", "sb3", "Lead"], rows)
 
 
 def main():
@@ -234,10 +299,10 @@ def main():
             found = []
             for size in sizes:
                 words, function, floor = work(size)
-                first = timed(function)  # which also fills the compilation caches
-                python = timed(function) if first > 0.3 and size != sizes[-1] else first
-                shutil.rmtree("runs", ignore_errors=True)
-                found.append((*command(words), python, timed(floor) if floor else np.nan))
+                first = afresh(timed, function)  # which also fills the compilation caches
+                python = afresh(timed, function) if first < 10 else first
+                last = floor and size == sizes[-1]
+                found.append((*afresh(command, words), python, timed(floor) if last else np.nan))
             seconds, silences, peaks, python, floors = zip(*found, strict=True)
             each = (" / ".join(f"{x:.{1 + (x < 1)}f}" for x in xs) for xs in (seconds, python))
             counts = " / ".join(f"{size:,}" for size in sizes)
@@ -265,7 +330,7 @@ def main():
         print(table(header, rows))
         for words in ["--help"], ["train", "ppo", "--help"], ["list"], ["demo", "cliff"]:
             print(*words, f"{np.median([command(words)[0] for _ in range(5)]):.2f} s")
-        print(acting())
+        print(calls())
 
 
 if __name__ == "__main__":
