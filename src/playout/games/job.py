@@ -17,6 +17,7 @@ from playout.runs.job import Arrays, Stop, Verdict
 # Unrelated streams of random numbers.
 STARTING, PLAYING, LEARNING, SEATING, RATING, CHECKING, JUDGING = range(7)
 CHECKING_GAMES = 100
+COSTLY, FEW_GAMES = 1000, 20  # positions searched in a game, and how many of those fit a last look
 
 
 class GameJob(ABC):
@@ -48,7 +49,9 @@ class GameJob(ABC):
     def evaluate(self, step: int, until: float | None, stop: Stop) -> Verdict:
         simulations = getattr(self.settings, "simulations", 0)
         ours, rng = self.contestant(self.state["player"], simulations), self.rng(CHECKING, step)
-        score, moves = match.play(self.arena, ours, opponents.random, CHECKING_GAMES, 0, rng, stop)
+        brief = until is None and self.spec.length * simulations > COSTLY
+        games = FEW_GAMES if brief else CHECKING_GAMES
+        score, moves = match.play(self.arena, ours, opponents.random, games, 0, rng, stop)
         return Verdict(score, until is not None and score.low >= until, moves)
 
     def save(self) -> Arrays:

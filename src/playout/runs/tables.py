@@ -169,7 +169,7 @@ class Table:
             body = re.sub(rf"(^|{mark}) ?({QUOTED})", r"\1\2", body, flags=re.MULTILINE)
         # A first line of our own fixes the width, with one more column to catch overlong rows.
         names = self.separator.join(map(str, range(len(header) + 1)))
-        body = re.sub(r"\r\n?", "\n", f"{names}\n{body}")
+        body = f"{names}\n{body}".replace("\r\n", "\n").replace("\r", "\n")
         try:
             cells = pl.read_csv(
                 body.encode(),
