@@ -7,8 +7,10 @@ import pytest
 from playout.control import backend
 
 # Most tests compile much and run little. This compiles several times as fast, to slower code.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-USUAL = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+USUAL = {"xla_backend_optimization_level": 3}
+if jax.__version_info__ < (0, 11):  # later ones abort on this flag
+    USUAL["xla_cpu_use_fusion_emitters"] = True
+os.environ["XLA_FLAGS"] = " ".join(f"--{name}=0" for name in USUAL)
 
 gc.set_threshold(100_000)  # as the command has it
 backend.configure()  # before any test starts JAX, so that all of them see the same devices

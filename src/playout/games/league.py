@@ -39,7 +39,8 @@ class Brain(brain.Brain):
 
     @staticmethod
     def objection(spec: Spec, arena: Arena) -> str | None:
-        return "needs two players or more. Use muzero." if spec.players < 2 else None
+        other = "Make it a Gymnasium environment, and use ppo." if arena.seats else "Use muzero."
+        return f"needs two players or more. {other}" if spec.players < 2 else None
 
     def init(self, rng: np.random.Generator) -> Any:
         return {"actor": self.network.init(rng), "critic": self.network.init(rng)}
