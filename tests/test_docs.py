@@ -36,6 +36,7 @@ def commands(page):
 
 
 @having(BLOCK, PAGES)
+@pytest.mark.long
 def test_the_python_on_a_page_runs(page):
     exec("\n".join(BLOCK.findall(text_of(page))), {"__name__": "page"})
 

@@ -31,6 +31,7 @@ def test_the_cue_cannot_be_named_without_memory():
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c", "pqn"])
+@pytest.mark.long
 def test_a_recurrent_policy_names_the_cue(algorithm):
     run = learn(algorithm, Cue, 60_000, recurrent=True, memory_size=16, **ROUND)
     assert playout.evaluate(run).mean == 1

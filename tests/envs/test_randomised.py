@@ -72,6 +72,7 @@ def test_a_sweep_shows_where_it_breaks(env):
     assert playout.evaluate(run, randomise=()).mean == pytest.approx(0, abs=0.02)
 
 
+@pytest.mark.long
 def test_from_the_command_line_on_a_twin():
     words = (
         "train",

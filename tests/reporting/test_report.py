@@ -132,6 +132,7 @@ def test_someone_elses_code_is_not_run_for_a_report(monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.long
 def test_in_a_browser_every_kind_of_run_fits_asks_for_nothing_and_keeps_text_as_text(pole):
     import tiny
     from playwright.sync_api import sync_playwright
@@ -187,6 +188,7 @@ def test_a_gif_of_changes_plays_back_as_its_frames():
 
 
 @pytest.mark.parametrize("env", [toys.Cue, "BoatRace", "minatar-breakout"], ids=str)
+@pytest.mark.long
 def test_any_environment_can_be_filmed(env):
     assert Image.open(playout.watch(toys.train(env), max_steps=5)).n_frames >= 4
 
