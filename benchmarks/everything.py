@@ -40,7 +40,7 @@ def stepping(env, steps, draw=False):
 
 
 def multiplying(folder, rows):
-    """As many multiplications as training that policy's network on so many rows, in large blocks."""
+    """The arithmetic of training that policy's network on so many rows, in large blocks."""
     weights = sum(map(np.size, jax.tree.leaves(playout.load(folder).weights.networks)))
     square = jax.numpy.ones((1024, 1024))
     for _ in range(round(3 * weights * rows / 1024**3)):
