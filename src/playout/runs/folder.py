@@ -153,7 +153,8 @@ class RunFolder:
         """The log, less a last line that is still being written."""
         with self.reading(self.log_file):
             written = self.log_file.read_bytes() if self.log_file.exists() else b""
-            return json.loads(b"[%b]" % b",".join(filter(bytes.strip, written.split(b"\n")[:-1])))
+            lines = [line for line in written.split(b"\n")[:-1] if line.strip()]
+            return json.loads(b"[%b]" % b",".join(lines))  # one call is several times as fast
 
     @_led
     def rewind_log(self, position: Position) -> None:
