@@ -324,3 +324,12 @@ def test_rivals_who_score_one_and_nothing_are_rivals_though_a_game_is_cut_off():
     game = Graph({"top": (0, {0: "top", 1: "top", 2: "won"}), "won": 1})
     game.max_moves, game.scores = 3, lambda state: [state == "won", 0]
     assert arena.resolve(game).survey().total == 1
+
+
+def test_a_costly_game_ends_with_fewer_games(monkeypatch):
+    def games(**limits):
+        return train("alphazero", NIM, steps=32, simulations=2, **TINY, **limits).score.episodes
+
+    assert games() == 100
+    monkeypatch.setattr("playout.games.job.COSTLY", 1)
+    assert (games(), games(until=2)) == (20, 100)
