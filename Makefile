@@ -35,8 +35,8 @@ bench: .venv/.installed
 	$(if $(DATA),$(BIN)/python benchmarks/games.py --data $(DATA))
 	$(if $(DATA),$(BIN)/python benchmarks/language.py --data $(DATA))
 
-# Numba's cache misses edits to what a kernel calls.
-.venv/.kernels: .venv/.core $(shell grep -rlE --include='*.py' 'numba|kernels' src)
+# Numba's cache misses edits to what a kernel calls or reads in another file.
+.venv/.kernels: .venv/.core $(shell find src -name '*.py')
 	find src -name '*.nb[ic]' -delete
 	touch $@
 

@@ -23,6 +23,7 @@ import numpy as np
 from harness import HERE, compile_our_bytecode, flags, table
 
 import playout
+from playout.runs.folder import RunFolder
 
 os.environ |= {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy"}
 ENV, MODEL = "Acrobot-v1", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -167,8 +168,7 @@ def cloning(rows):
 
     def floor():
         folder = next(Path("runs").iterdir())
-        last = (folder / "metrics.jsonl").read_text().splitlines()[-1]
-        multiplying(folder, json.loads(last)["step"])
+        multiplying(folder, RunFolder(folder).rows()[-1]["step"])
 
     return ["clone", name, ENV], lambda: playout.clone(name, ENV, **QUIET), floor
 

@@ -22,10 +22,6 @@ class NetworkPolicy(Policy):
         self.noise_size, self.blank = self.model.noise_size, self.model.torso.blank
         self._act, self._value = backend.jit(self._step), backend.jit(self._values)
         self._chances = backend.jit(self._flat_chances)
-        # Each array costs time to hand over, and an actor needs no critic.
-        networks = self.weights.networks
-        lean = networks if networks.actor is None else networks._replace(critics=[])
-        self._acting = self.weights._replace(networks=lean, returns=None)
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
@@ -39,7 +35,7 @@ class NetworkPolicy(Policy):
     def step(
         self, parts: Parts, mask: Any, memory: Memory, noise: Any
     ) -> tuple[np.ndarray, Memory]:
-        action, memory = self._act(self._acting, memory, parts, mask, noise)
+        action, memory = self._act(self.weights, memory, parts, mask, noise)
         return np.asarray(action), {name: np.asarray(x) for name, x in memory.items()}
 
     def chances(self, parts: Parts, mask: Any) -> np.ndarray:

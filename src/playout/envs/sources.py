@@ -189,7 +189,8 @@ def resolve(env: Any, twins: bool = True) -> Source:
     if code.is_code(env):
         name, thing = code.absolute(env), code.load(env, gymnasium.registry)
         label = name.rpartition(":")[2]
-        return _from_id(label, name) if type(thing) is str else _from_object(thing, label, name)
+        is_id = isinstance(thing, str) and thing == label  # the import has registered it
+        return _from_id(label, name) if is_id else _from_object(thing, label, name)
     if env in applications.NAMES:
         return _from_object(applications.maker(env, training=twins), env, env)
     if env in MINATAR:

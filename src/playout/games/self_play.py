@@ -104,9 +104,9 @@ class SelfPlay(GameJob):
 
     def _ready_ratings(self) -> None:
         """A match shrinks as its games end, and each size would compile when it was first met."""
-        rules = self.arena.rules
-        for rows in padded_sizes(RATING_GAMES) if rules and self.follow == "elo" else ():
-            assert rules
+        if not (rules := self.arena.rules) or self.follow != "elo":
+            return
+        for rows in padded_sizes(RATING_GAMES):
             boards = rules.step(rules.start(rows).state, np.full(rows, STAY, np.int32))
             if self.brain.network.actions:
                 self.brain.predict(self.state["player"], boards.observation)

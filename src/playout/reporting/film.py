@@ -77,20 +77,21 @@ def captioned(picture: Image.Image, caption: str) -> Image.Image:
 
 def gif(frames: Iterator[Image.Image], fps: float) -> tuple[bytes, int]:
     """Each frame is the part that changed. Pillow's `save` would hold them all until the end."""
-    blocks, before, count = list[bytes](), None, 0
-    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
-        assert frame
-        frame = frame.resize((before or frame).size)
-        changed = (before and ImageChops.difference(frame, before).getbbox()) or (0, 0, 1, 1)
-        patch = (frame.crop(changed) if before else frame).quantize(128, Image.Quantize.FASTOCTREE)
-        if not before:
-            blocks += GifImagePlugin.getheader(patch, info={"loop": 0})[0]
-        lasting = 10 * round(100 / fps) if following else 1000 * PAUSE
-        blocks += GifImagePlugin.getdata(
-            patch, changed[:2], duration=lasting, include_color_table=True
-        )
+    before = next(frames)
+    patch, corner, count = _paletted(before), (0, 0), 1
+    blocks = GifImagePlugin.getheader(patch, info={"loop": 0})[0]
+    encoded = functools.partial(GifImagePlugin.getdata, include_color_table=True)
+    for frame in frames:  # a patch is written once it is known not to be the last
+        blocks += encoded(patch, corner, duration=10 * round(100 / fps))
+        frame = frame.resize(before.size)
+        changed = ImageChops.difference(frame, before).getbbox() or (0, 0, 1, 1)
+        patch, corner = _paletted(frame.crop(changed)), changed[:2]
         before, count = frame, count + 1
-    return b"".join([*blocks, b";"]), count
+    return b"".join([*blocks, *encoded(patch, corner, duration=1000 * PAUSE), b";"]), count
+
+
+def _paletted(picture: Image.Image) -> Image.Image:
+    return picture.quantize(128, Image.Quantize.FASTOCTREE)
 
 
 def require_encoder(file: Path) -> None:

@@ -154,7 +154,7 @@ class RunFolder:
         with self.reading(self.log_file):
             written = self.log_file.read_bytes() if self.log_file.exists() else b""
             lines = [line for line in written.split(b"\n")[:-1] if line.strip()]
-            return json.loads(b"[%b]" % b",".join(lines))  # one call is several times as fast
+            return json.loads(b"[%b]" % b",".join(lines))  # spares a call for each line
 
     @_led
     def rewind_log(self, position: Position) -> None:
